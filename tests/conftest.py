@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -11,6 +12,9 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # A shell starts a background job with SIGINT ignored, which every child would inherit. Tests send it.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in ("TILEWRIGHT_TUNING", "TILEWRIGHT_NUM_THREADS"):
         os.environ.pop(name, None)
     # The workers of one run share compiled code, and none of it comes from or goes to the user's cache.
