@@ -47,6 +47,22 @@ def test_dynamic_sizes():
     assert all(library_for(compiled.target).tiles[name].isa != GENERIC for name in compiled.linked.tiles)
 
 
+@pytest.mark.parametrize(
+    ("types", "n", "target"),
+    [
+        ("f32 f32 f32", 8, Target(cpu="haswell")),
+        ("f64 f64 f64", 3, Target("arm_64")),
+        pytest.param("i8 i8 i32", 2, Target(cpu="haswell"), marks=slow),
+        pytest.param("f32 f32 f32", 4, Target("arm_64", portable=True), marks=slow),
+    ],
+)
+def test_narrow_weights_are_packed_as_a_dot_kernel_reads_them(types, n, target):
+    compiled = Compiled(source("matmul", types, N=n, K=768), target)
+    rules = compiled.source.levels[-1].rules
+    assert any(rule.plan.strategy.kernel.is_dot and rule.plan.strategy.pack_rhs for rule in rules)
+    compiled.check(*((m, n, 768) for m in (1, 2, 9, 150)), cpu_data=np.zeros(8, np.uint64))
+
+
 def test_small_skinny_and_large_sizes_get_plans_of_their_own():
     def strategy(*shape):
         rules = dynamic().source.levels[0].rules

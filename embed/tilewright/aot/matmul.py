@@ -187,11 +187,12 @@ class MatmulSource(Source):
         for function in constants.values():
             if isinstance(function, str):
                 self._address(function)
-        kernel = plan.strategy.kernel
-        heights = {"lhs": 1 if constants["lhs_pitch"] else kernel.m0, "rhs": kernel.n0}
+        # The loops call a packer with the sizes of a panel, which for a dot kernel are not those of its tile.
+        m0, n0, k0 = plan.strategy.kernel.panel
+        heights = {"lhs": 1 if constants["lhs_pitch"] else m0, "rhs": n0}
         for side, rows in {"lhs": "m", "rhs": "n"}.items():
             if len(level.rules) > 1 and (packer := constants[f"pack_{side}"]):
-                known = {"height": heights[side], "K0": kernel.k0}
+                known = {"height": heights[side], "K0": k0}
                 for name, axis in {"row_stride": rows, "depth_stride": "k"}.items():
                     if isinstance(stride := constants.get(f"{side}_stride_{axis}"), int):
                         known[name] = stride
