@@ -1,6 +1,7 @@
 """What the MLIR front end understands, and how it refuses the rest."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,10 @@ def maps(*results, loops="m, n, k"):
 
 def square(op, element="f32"):
     return product(op, *[f"4x4x{element}"] * 3)
+
+
+UTIL = square("matmul").replace("func.func", "util.func public").replace("return", "util.return")
+UNSIGNED = "{cast = #linalg.type_fn<cast_unsigned>}"
 
 
 def test_the_example():
@@ -121,6 +126,47 @@ def test_types(op, elements, types):
     assert mlir.parse(product(op, *(f"?x?x{element}" for element in elements.split())))[0].types == types
 
 
+@pytest.mark.parametrize("op", mlir._PRODUCTS)
+def test_cast_unsigned_is_refused_where_mlir_would_ignore_it(op):
+    name, shapes = op.removeprefix("linalg."), ["4x" * len(axes.split()) for axes in mlir._PRODUCTS[op]]
+    text = product(f"{name} {UNSIGNED}", *map(str.__add__, shapes, ("i8", "i8", "i32")))
+    if name in ("matmul", "matmul_transpose_a", "matmul_transpose_b", "batch_matmul"):
+        assert mlir.parse(text)[0].types == "u8u8s32"
+    else:
+        with pytest.raises(InputError, match=f"in.mlir:2: {op} has no cast attribute"):
+            mlir.parse(text, "in.mlir")
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        "tensor<4x4xf32>",
+        '(tensor<4x4xf32> {iree.abi.name = "y"}) attributes {iree.reflection = {a = "b"}}',
+        "%c attributes {inlining_policy = #util.inline.never, nosideeffects}",
+        "(%c {some.flag})",
+        "%a as tensor<4x4xf32>",
+    ],
+)
+def test_util_func_is_a_function(results):
+    text = UTIL.replace(") -> tensor<4x4xf32> {", f' {{iree.abi.name = "c"}}) -> {results} {{')
+    assert mlir.parse(text) == mlir.parse(square("matmul"))
+
+
+@pytest.mark.parametrize("flags", [[], ["--mlir-print-debuginfo"]])
+def test_what_iree_makes_of_a_file_means_the_same(flags):
+    compiler = pytest.importorskip("iree.compiler", reason="IREE is not installed")
+    unsigned = product(f"matmul {maps('m, k', 'n, k', 'm, n')} {UNSIGNED}", "?x3xi8", "4x3xi8", "?x4xi32")
+    filled = "\n".join(FILLED.splitlines()[1:-2]).replace(" loc(#place)", "")
+    text = EXAMPLE.read_text() + unsigned + filled + product("vecmat", "3xf16", "3x?xf16", "?xf32", "g")
+    written = compiler.compile_str(text, extra_args=["--compile-to=input", *flags], output_format="mlir-text")
+    assert b"util.func public @f(" in written
+
+    def meanings(text):
+        return [replace(function, line=0, arguments=()) for function in mlir.parse(text)]
+
+    assert meanings(written.decode()) == meanings(text)
+
+
 def test_several_functions():
     functions = mlir.parse(square("matmul") + FILLED)
     assert [(function.name, function.line) for function in functions] == [("f", 2), ("filled", 14)]
@@ -134,6 +180,14 @@ def test_several_functions():
         (square("matmul").replace("return", "%x = scf.if %d {}\nreturn"), "3: the operation scf.if"),
         (square("matmul").replace("linalg.matmul", '"linalg.matmul"'), "2: linalg.matmul is in generic form"),
         (square("matmul {fast}"), "2: the attribute fast of linalg.matmul"),
+        (square(f"matmul {UNSIGNED}", "si8"), "2: cast_unsigned contradicts si8"),
+        (square("matmul {cast = #linalg.type_fn<cast_signed>}", "ui8"), "2: cast_signed contradicts ui8"),
+        (
+            UTIL.replace("-> tensor<4x4xf32> {", "-> %z {"),
+            "1: the result is tied to %z, which is no argument",
+        ),
+        (UTIL.replace("-> tensor<4x4xf32> {", "-> %c as tensor<f32> {"), "3: @f returns tensor<4x4xf32>"),
+        ("util.func private @f(%a: tensor<4xf32>)", "1: @f must have a body"),
         (square("matmul {cast = 3}"), "2: cast = 3"),
         (
             square("matmul " + maps("k", "k, n", "m, n")),

@@ -31,6 +31,8 @@ _PRODUCTS = {
 }
 # The order of the loops, for the operations that take indexing maps.
 _LOOPS = {"linalg.matmul": ("M", "N", "K"), "linalg.batch_matmul": ("B", "M", "N", "K")}
+# The operations that have a `cast` attribute. On any other, MLIR ignores it and extends the sign.
+_CASTING = ("linalg.matmul", "linalg.matmul_transpose_a", "linalg.matmul_transpose_b", "linalg.batch_matmul")
 _FILL = "linalg.fill"
 
 Shape = tuple[int | None, ...]
@@ -147,13 +149,13 @@ class _FunctionReader:
         self.sizes: dict[str, int] = {}
 
     def read(self, file: str) -> Function:
-        unsigned = self._casts_unsigned()
+        cast = self._cast()
         if self.attributes:
             self._refuse(f"the attribute {min(self.attributes)} of {self.product.name} is not supported")
         arguments = [self._argument(value) for value in self.definition.body.block.args]
         operands = []
         for index, (value, axes) in enumerate(zip(self.values, self.axes, strict=True)):
-            shape, element = self._tensor(value.type, self.product, unsigned and index < 2)
+            shape, element = self._tensor(value.type, self.product, cast if index < 2 else None)
             if len(shape) != len(axes):
                 self._refuse(f"{self.product.name} needs a tensor of rank {len(axes)}, not {value.type}")
             for axis, size in zip(axes, shape, strict=True):
@@ -217,15 +219,16 @@ class _FunctionReader:
     def _argument(self, value: BlockArgument) -> Argument:
         return Argument(value.name_hint or f"arg{value.index}", *self._tensor(value.type, self.definition))
 
-    def _tensor(self, found: Attribute, user: Operation, unsigned: bool = False) -> tuple[Shape, str]:
+    def _tensor(self, found: Attribute, user: Operation, cast: str | None = None) -> tuple[Shape, str]:
         if not isinstance(found, builtin.TensorType) or not isinstance(found.encoding, builtin.NoneAttr):
             self._refuse(f"{found} is not supported; use a ranked tensor with no encoding", user)
         shape = tuple(None if size == builtin.DYNAMIC_INDEX else size for size in found.get_shape())
         element = str(found.element_type)
         if integer := re.fullmatch(r"([su]?)i(\d+)", element):
-            if unsigned and integer[1] == "s":
-                self._refuse(f"cast_unsigned contradicts {element}")
-            return shape, (integer[1] or ("u" if unsigned else "s")) + integer[2]
+            sign = "u" if cast == "cast_unsigned" else "s"
+            if cast and integer[1] not in ("", sign):
+                self._refuse(f"{cast} contradicts {element}")
+            return shape, (integer[1] or sign) + integer[2]
         if not isinstance(found.element_type, builtin.AnyFloat):
             self._refuse(f"{element} is not a supported element type", user)
         return shape, element
@@ -249,11 +252,19 @@ class _FunctionReader:
                 self._refuse(f"{given} is not supported; a map may only swap the last two axes of an input")
         return axes
 
-    def _casts_unsigned(self) -> bool:
-        cast = str(self.attributes.pop("cast", "#linalg.type_fn<cast_signed>")).replace(" ", "")
-        if not (match := re.fullmatch(r"#linalg\.type_fn<cast_(un)?signed>", cast)):
+    def _cast(self) -> str | None:
+        """`cast_signed` or `cast_unsigned`, if the product names one."""
+        if "cast" not in self.attributes:
+            return None
+        cast = str(self.attributes.pop("cast")).replace(" ", "")
+        if not (match := re.fullmatch(r"#linalg\.type_fn<(cast_(un)?signed)>", cast)):
             self._refuse(f"cast = {cast} is not supported")
-        return bool(match[1])
+        if match[2] and self.product.name not in _CASTING:
+            self._refuse(
+                f"{self.product.name} has no cast attribute, so MLIR would ignore cast_unsigned; "
+                "give the inputs an unsigned type, such as ui8"
+            )
+        return match[1]
 
     def _learn_size(self, axis: str, size: int | None) -> None:
         if size is not None and self.sizes.setdefault(axis, size) != size:

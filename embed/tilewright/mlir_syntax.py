@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self
 
 from xdsl.context import Context
 from xdsl.dialects import builtin, func, tensor
-from xdsl.ir import Attribute, Operation, TypeAttribute
+from xdsl.ir import Attribute, Operation, Region, TypeAttribute
 from xdsl.irdl import IRDLOperation, irdl_op_definition, result_def, var_operand_def, var_result_def
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError
@@ -109,6 +109,43 @@ class Constant(IRDLOperation):
         return cls.create(result_types=[result_type], attributes={"value": value})
 
 
+class UtilFunction(func.FuncOp):
+    """IREE's `util.func`. It differs from `func.func` in that a result can be tied to an argument."""
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        def parse_argument() -> Parser.Argument:
+            argument = parser.parse_argument()
+            parser.parse_optional_attr_dict()
+            return argument
+
+        def parse_result() -> Attribute:
+            """A type, `%argument` or `%argument as type`. A tie saves memory, and changes no value."""
+            start = parser.pos
+            if (tied := parser.parse_optional_argument(expect_type=False)) is None:
+                return parser.parse_type()
+            types = {argument.name.text: argument.type for argument in arguments}
+            if tied.name.text not in types:
+                parser.raise_error(f"the result is tied to {tied.name.text}, which is no argument", start)
+            return parser.parse_type() if parser.parse_optional_keyword("as") else types[tied.name.text]
+
+        def parse_listed_result() -> Attribute:
+            result = parse_result()
+            parser.parse_optional_attr_dict()
+            return result
+
+        parser.parse_optional_visibility_keyword()
+        name = parser.parse_symbol_name().data
+        arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parse_argument)
+        results = []
+        if parser.parse_optional_punctuation("->"):
+            listed = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parse_listed_result)
+            results = [parse_result()] if listed is None else listed
+        parser.parse_optional_attr_dict_with_keyword()
+        body = parser.parse_optional_region(arguments) or Region()
+        return cls(name, ([argument.type for argument in arguments], results), body)
+
+
 _OPERATIONS: list[type[Operation]] = [
     builtin.ModuleOp,
     func.FuncOp,
@@ -117,6 +154,12 @@ _OPERATIONS: list[type[Operation]] = [
     tensor.EmptyOp,
     Constant,
 ]
+_OTHER_NAMES: dict[str, type[Operation]] = {
+    "module": builtin.ModuleOp,
+    "return": func.ReturnOp,
+    "util.func": UtilFunction,
+    "util.return": func.ReturnOp,
+}
 
 
 class Source(Parser):
@@ -130,7 +173,7 @@ class Source(Parser):
         self._linalg_names = linalg_names
         context = Context(allow_unregistered=True)  # for attributes; see _get_op_by_name
         context.load_dialect(builtin.Builtin)
-        self._operations = {operation.name: operation for operation in _OPERATIONS}
+        self._operations = {operation.name: operation for operation in _OPERATIONS} | _OTHER_NAMES
         self._text = self._screened()
         try:
             super().__init__(context, self._text, name)
@@ -190,7 +233,6 @@ class Source(Parser):
         return found
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
-        name = {"module": "builtin.module", "return": "func.return"}.get(name, name)
         if name in self._linalg_names and name not in self._operations:
             self._operations[name] = irdl_op_definition(type(name, (Linalg,), {"name": name}))
         if name not in self._operations:
