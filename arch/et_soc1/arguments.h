@@ -3,6 +3,8 @@
 #include <stdint.h>
 
 #define TW_ET_SOC1_VERSION 1
+// The vendor's runtime takes only a negative status for a failure.
+#define TW_ET_SOC1_REFUSED (-1)
 
 // out = lhs * rhs + acc, on matrices that are padded with zeros to whole tiles.
 // Strides are in bytes, and acc has out's. Addresses and strides are multiples of 64.
@@ -14,6 +16,6 @@ typedef struct {
   int64_t lhs_stride, rhs_stride, out_stride;
 } tw_et_soc1_arguments;
 
-// Does the share of one of `workers` harts. Returns 0, or 1 for arguments that it cannot work with.
+// Does the share of one of `workers` harts. Returns 0, or TW_ET_SOC1_REFUSED for arguments that it cannot work with.
 typedef int tw_et_soc1_product(const tw_et_soc1_arguments *arguments, int64_t worker, int64_t workers);
 #endif

@@ -31,7 +31,7 @@ int tw_et_soc1_dispatch(const tw_et_soc1_arguments *arguments, int64_t worker, i
                         int64_t rhs_column_bytes, int64_t out_column_bytes, bool accumulates,
                         bool stores_through_cache) {
   const tw_et_soc1_arguments given = *arguments;
-  if (!usable(&given, accumulates) || worker < 0 || workers < 1) return 1;
+  if (!usable(&given, accumulates) || worker < 0 || workers < 1) return TW_ET_SOC1_REFUSED;
   const int64_t across = (given.n + share_columns - 1) / share_columns;
   const int64_t shares = (given.m + m0 - 1) / m0 * across;
   const int64_t blocks = given.k > k0 ? (given.k + k0 - 1) / k0 : 1;

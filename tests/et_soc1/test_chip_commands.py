@@ -81,12 +81,30 @@ def test_a_program_refuses_arguments_that_it_cannot_work_with(word, value):
         Machine(build(tile(None), 1, True), {ARGUMENTS: struct.pack("<11q", *words)}).run([0])
 
 
-def test_an_object_and_its_header_can_be_called_twice_from_c(capsys):
+@pytest.mark.parametrize(
+    "shapes",
+    ["0x16 16x16 0x16", "16x16 16x0 16x0", "0x0 0x0 0x0", "16x0 0x16 16x16"],
+    ids=["M", "N", "MNK", "K"],
+)
+def test_the_emulator_is_given_nothing_of_size_0(capsys, shapes):
+    write(shapes)
+    compiled = command(capsys, "compile f.mlir -o k.elf").splitlines()[-1]
+    command(capsys, f"run f.mlir {' '.join(f'--input {each}xf32=1' for each in shapes.split())} --dump-dir d")
+    for line in (compiled, Path("d/emulate.sh").read_text()):
+        assert re.findall(r"-dump_\w+ (\S+)", line)[1:] == ["1024", "out.bin"] * shapes.endswith("16x16")
+        assert "-mem_check" in line
+        assert all(Path("d", name).stat().st_size for name in re.findall(r",(\S+)", line))
+
+
+def test_an_object_and_its_header_can_be_called_from_c(capsys):
     """The second call saves the registers that the first has restored, which the erratum makes delicate."""
     write()
     command(capsys, "compile f.mlir -o product.o --tile 4x32")
     source = b"""#include "product.h"
-    int dispatch(const tw_et_soc1_arguments *given) { return product(given, 0, 2) | product(given, 1, 2); }"""
+    int dispatch(const tw_et_soc1_arguments *given) {
+      const int refusal_is_negative = product(given, 0, 0) < 0;
+      return product(given, 0, 2) | product(given, 1, 2) | !refusal_is_negative;
+    }"""
     files = {"main.c": source} | {name: Path(name).read_bytes() for name in ("product.h", "product.o")}
     flags = [f"--target={TARGET.triple}", "-march=rv64imfc", "-mabi=lp64f", "-ffreestanding", "-O2", "-c"]
     flags += ["-isystem", str(toolchain.program("a test").parent / "lib/include")]

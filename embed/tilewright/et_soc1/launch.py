@@ -83,10 +83,13 @@ def emulator_command(elf: str, layout: Layout, workers: int, static: bool) -> st
     if workers <= MINIONS:
         words.append("-single_thread")
     for name, address in _addresses(layout).items():
-        if name != "out" and not (static and name == "arguments"):
+        is_needed = not static if name == "arguments" else name != "out" and layout.operands[name].size
+        if is_needed:
             words.append(f"-file_load {address:#x},{name}.bin")
-    out = layout.operands["out"]
-    words.append(f"-dump_addr {out.address:#x} -dump_size {out.size} -dump_file out.bin {_CHECKS}")
+    # Given a size of 0, the emulator writes until the disk is full.
+    if (out := layout.operands["out"]).size:
+        words.append(f"-dump_addr {out.address:#x} -dump_size {out.size} -dump_file out.bin")
+    words.append(_CHECKS)
     if (cycles := _most_instructions(layout, workers)) > _EMULATOR_CYCLES:
         words.append(f"-max_cycles {cycles}")
     return " ".join(words)
