@@ -57,6 +57,39 @@ def test_a_fork_after_threads_can_run_and_compile(tmp_path):
     assert run(script, TILEWRIGHT_CACHE_DIR=str(tmp_path)) == "7\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="calls prctl")
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_process_that_may_not_make_memory_executable_is_told_so(has_run):
+    script = f"""
+        import ctypes, platform, pytest
+        def prctl(*words):
+            return ctypes.CDLL(None).prctl(*map(ctypes.c_ulong, (*words, 0, 0, 0)))
+        a, b = operands("f32f32f32", 9, 9, 9)
+        if {has_run}:
+            tw.matmul(a, b)
+        PR_SET_MDWE, PR_SET_NO_NEW_PRIVS, PR_SET_SECCOMP = 65, 38, 22
+        if prctl(PR_SET_MDWE, 1):
+            # Before Linux 6.3, a filter does the same: mprotect with PROT_EXEC gets EPERM.
+            mprotect = 10 if platform.machine() == "x86_64" else 226
+            steps = [(0x20, 0, 0, 0), (0x15, 0, 3, mprotect), (0x20, 0, 0, 32), (0x45, 0, 1, 4)]
+            steps += [(6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+            code = np.array(steps, "u2,u1,u1,u4")
+            program = np.array([len(code), code.ctypes.data], np.uintp)
+            assert not prctl(PR_SET_NO_NEW_PRIVS, 1) and not prctl(PR_SET_SECCOMP, 2, program.ctypes.data)
+        if {has_run}:
+            assert_same(tw.matmul(a, b), reference(a, b))
+        for use in (
+            lambda: tw.matmul(a, b, clamp=(0, None)),
+            lambda: tw.quantize_rhs(b),
+            lambda: tw.sparse_kernel(np.eye(2), side="left", runs=4, outer=1)(np.ones((2, 1, 4), np.float32)),
+        ):
+            with pytest.raises(PermissionError, match="may not make memory executable"):
+                use()
+        print("told")
+    """
+    assert run(script) == "told\n"
+
+
 @pytest.mark.slow
 def test_eight_threads_compile_the_same_objects_as_one(tmp_path):
     script = """

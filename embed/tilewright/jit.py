@@ -1,8 +1,11 @@
 """Compiles a module for this machine, through the disk cache, and loads it into the process."""
 
+import ctypes
 import functools
 import hashlib
 import itertools
+import mmap
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -54,11 +57,31 @@ def _session() -> binding.LLJIT:
     )
 
 
+def _require_executable_memory() -> None:
+    """LLVM ends the process if the system will not let it run what it has written, so try on one page.
+
+    A process can give up that right at any time, so the answer is never kept.
+    """
+    protect = ctypes.CDLL(None, use_errno=True).mprotect
+    protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    with mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE) as page:
+        address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+        if protect(address, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC):
+            number = ctypes.get_errno()
+            raise OSError(
+                number,
+                f"this process may not make memory executable ({os.strerror(number)}), as under PR_SET_MDWE, "
+                "systemd's MemoryDenyWriteExecute or SELinux; lift that, or link the output of "
+                "`tilewright compile` into the program",
+            )
+
+
 class Code:
     """Object code in executable memory, until this is dropped. `code[name]` is an export's address."""
 
     def __init__(self, code: bytes, exports: Sequence[str]) -> None:
         with llvm.LOCK:
+            _require_executable_memory()
             builder = binding.JITLibraryBuilder().add_object_img(code)
             for name in exports:
                 builder.export_symbol(name)
