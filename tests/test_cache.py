@@ -2,12 +2,16 @@
 
 import errno
 import os
+import pwd
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright import cache, jit
+from tilewright import cache, jit, tuning
+from tilewright.cli import main
 
 IR = "define i32 @answer() {\n  ret i32 42\n}\n"
 
@@ -67,6 +71,64 @@ def test_nothing_is_loaded_from_another_users_folder(folder, monkeypatch):
     cache.store("key", b"code")
     monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
     assert cache.load("key") is None
+
+
+@pytest.mark.parametrize("mode", [0o775, 0o777, 0o1777])
+def test_a_shared_folder_gets_a_private_one_inside(folder, mode):
+    folder.mkdir()
+    folder.chmod(mode)
+    assert [compiles(), compiles()] == [True, False]
+    (inner,) = folder.iterdir()
+    assert inner.stat().st_mode & 0o777 == 0o700
+    assert tuning.default_path() == folder / "tuning.json"
+
+
+@pytest.mark.parametrize("planted", ["open folder", "link", "dangling link", "file"])
+def test_a_private_folder_whose_name_is_taken(folder, tmp_path, planted):
+    cache.store("key", b"planted")
+    bait = folder.rename(tmp_path / "bait")
+    folder.mkdir()
+    folder.chmod(0o775)
+    name = folder / f"tilewright-{os.geteuid()}"
+    if planted == "open folder":
+        bait = bait.rename(name)
+        bait.chmod(0o777)
+    elif planted == "file":
+        name.touch()
+    else:
+        name.symlink_to(bait if planted == "link" else tmp_path / "nothing")
+    assert cache.load("key") is None
+    assert [compiles(), compiles()] == [True, False]
+    assert len(list(folder.iterdir())) == 2
+    assert [path.name for path in bait.iterdir()] == ["key.code"]
+
+
+def test_a_file_system_with_no_private_folders_is_not_littered(folder, monkeypatch):
+    monkeypatch.setattr(cache, "is_private", lambda _: False)
+    assert [compiles(), compiles()] == [True, True]
+    assert len(list(folder.rglob("*"))) == 1
+
+
+@pytest.fixture
+def homeless(tmp_path, monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "TILEWRIGHT_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+
+def test_a_user_with_no_home_has_a_temporary_cache(homeless, tmp_path):
+    assert [compiles(), compiles()] == [True, False]
+    (own,) = tmp_path.iterdir()
+    assert tuning.default_path() == own / "tuning.json"
+    assert main(["explain", "8x8x8"]) == 0
+
+
+def test_a_user_who_can_write_nowhere_can_multiply(homeless, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    a = np.arange(77.0, dtype=np.float32).reshape(7, 11)
+    np.testing.assert_array_equal(tw.matmul(a, a.T), a @ a.T)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])

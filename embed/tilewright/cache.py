@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import stat
+import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -17,12 +18,61 @@ _DIGEST_SIZE = 32
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("TILEWRIGHT_CACHE_DIR") or platformdirs.user_cache_dir("tilewright"))
+    """For a user with no home it is a temporary folder, and an OSError if there can be none."""
+    if named := os.environ.get("TILEWRIGHT_CACHE_DIR"):
+        return Path(named)
+    # With no home, platformdirs raises or leaves the "~" in, depending on its version.
+    with contextlib.suppress(RuntimeError):
+        if (usual := Path(platformdirs.user_cache_dir("tilewright"))).is_absolute():
+            return usual
+    return _private_folder_in(Path(tempfile.gettempdir()))
 
 
 def is_private(status: os.stat_result) -> bool:
     """Whether only this user can have written it. Code is never loaded from anywhere else."""
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _is_private_folder(path: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        status = path.lstat()
+        return stat.S_ISDIR(status.st_mode) and is_private(status)
+    return False
+
+
+def _private_folder_in(shared: Path) -> Path:
+    """This user's own folder inside one that others can write to. It is made if need be."""
+    usual = shared / f"tilewright-{os.geteuid()}"
+    with contextlib.suppress(FileExistsError):
+        usual.mkdir(mode=0o700)
+    if _is_private_folder(usual):
+        return usual
+    # Someone else has taken the name, but nobody can take a random one first.
+    if earlier := next(filter(_is_private_folder, sorted(shared.glob(f"{usual.name}-*"))), None):
+        return earlier
+    made = Path(tempfile.mkdtemp(prefix=f"{usual.name}-", dir=shared))
+    if not _is_private_folder(made):
+        made.rmdir()
+        raise PermissionError(f"{shared}: its file system cannot keep a folder private")
+    return made
+
+
+def _code_folder() -> Path:
+    folder = cache_folder()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder if is_private(folder.stat()) else _private_folder_in(folder)
+
+
+def _read_private(path: Path) -> bytes:
+    """Nothing, unless the file and its folder are private. Both are checked once open, so a swap is seen."""
+    folder = os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if not is_private(os.fstat(folder)):
+            return b""
+        with open(path.name, "rb", opener=lambda name, flags: os.open(name, flags, dir_fd=folder)) as file:
+            return file.read(SIZE_LIMIT) if is_private(os.fstat(file.fileno())) else b""
+    finally:
+        os.close(folder)
 
 
 def _seal(key: str, code: bytes) -> bytes:
@@ -31,14 +81,9 @@ def _seal(key: str, code: bytes) -> bytes:
 
 
 def load(key: str) -> bytes | None:
-    path = cache_folder() / (key + _SUFFIX)
     try:
-        if not is_private(path.parent.stat()):
-            return None
-        with path.open("rb") as file:
-            if not is_private(os.fstat(file.fileno())):
-                return None
-            entry = file.read(SIZE_LIMIT)
+        path = _code_folder() / (key + _SUFFIX)
+        entry = _read_private(path)
     except OSError:
         return None
     code = entry[_DIGEST_SIZE:]
@@ -61,9 +106,7 @@ def _evict(folder: Path) -> None:
 
 
 def store(key: str, code: bytes) -> None:
-    folder = cache_folder()
     with contextlib.suppress(OSError, InputError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if is_private(folder.stat()):
-            write_whole(folder / (key + _SUFFIX), _seal(key, code) + code, mode=0o600)
-            _evict(folder)
+        folder = _code_folder()
+        write_whole(folder / (key + _SUFFIX), _seal(key, code) + code, mode=0o600)
+        _evict(folder)

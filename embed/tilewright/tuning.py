@@ -77,9 +77,17 @@ def update(path: Path, target: Target, found: Mapping[str, Choice]) -> None:
 _current = functools.cache(read)
 
 
+def _in_use() -> Entries:
+    try:
+        return _current(default_path())
+    except OSError:
+        # This user has no cache folder, or may not enter it.
+        return {}
+
+
 def lookup(operation: Operation, sizes: Sizes, target: Target) -> Choice | None:
     """The tuned choice, unless its tile has left the library or cannot run on this target."""
-    if entry := _current(default_path()).get(target.cpu, {}).get(key(operation, sizes)):
+    if entry := _in_use().get(target.cpu, {}).get(key(operation, sizes)):
         for kernel in (
             *kernels.available(operation.product, target),
             *kernels.dots(operation.product, target),

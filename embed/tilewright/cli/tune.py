@@ -15,7 +15,7 @@ from ..target import Target
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     cases.add_arguments(parser, ["classic", "bert"])
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="FILE", help=f"(default: {tuning.default_path()})"
+        "-o", "--output", type=Path, metavar="FILE", help="(default: the tuning file that tw.matmul reads)"
     )
 
 
