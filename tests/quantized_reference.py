@@ -6,6 +6,7 @@ import numpy as np
 WEIGHT_DIVISORS = {4: 14.8, 8: 252}
 ACTIVATION_DIVISOR = 253.9
 FLOOR = 2.0**-126
+ACTIVATION_FLOOR = 2.0**-149
 
 
 def decode(data, shape, bits, block):
@@ -41,7 +42,8 @@ def weight_bound(b, bits, block):
 def product_bound(a, weights, activations):
     """How far a product may be from a @ weights, where `weights` is what dequantize() gives."""
     sizes, depth = np.abs(a.astype(np.float64)), a.shape[-1]
-    rounding = largest_in_blocks(a.T, 32).T / ACTIVATION_DIVISOR + FLOOR if activations == "s8" else 0
+    rounding = largest_in_blocks(a.T, 32).T / ACTIVATION_DIVISOR + ACTIVATION_FLOOR
+    rounding *= activations == "s8"
     return (rounding + (depth + 4) * 2.0**-24 * (sizes + rounding)) @ np.abs(weights.astype(np.float64))
 
 

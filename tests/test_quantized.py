@@ -16,6 +16,7 @@ from guarded import guarded
 from products import assert_same, environment
 from quantized_reference import assert_product, decode, exact_operands, product_bound, weight_bound
 from tilewright.library import library_for
+from tilewright.operation import Layout, Sizes
 from tilewright.quantized import codec, product_call
 
 each_width = pytest.mark.parametrize("bits", [4, 8])
@@ -78,6 +79,84 @@ def test_sizes_past_every_block(activations, m, n, k):
     )
     assert_product(result[:, -100:], a, b)
     assert_same(result, np.tile(result[:, :100], -(-n // 100)))
+
+
+@pytest.mark.parametrize(
+    ("bits", "activations"),
+    [
+        (4, "f32"),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(8, "f32"), (4, "s8"), (8, "s8")]),
+    ],
+)
+def test_a_sum_grows_past_2_to_the_24(bits, activations):
+    k = 17_000_000
+    q = tw.quantize_rhs(np.broadcast_to(np.float32(1), (k, 1)), bits=bits, activations=activations)
+    for m in (1, 13):
+        assert tw.matmul(np.broadcast_to(np.ones(k, np.float32), (m, k)), q).tolist() == [[k]] * m
+
+
+@each_activation
+@pytest.mark.parametrize("m", [1, 13])
+def test_small_terms_count_after_a_large_one(activations, m):
+    a = np.ones((m, 100_000), np.float32)
+    a[:, :32] = 2.0**25
+    q = tw.quantize_rhs(np.ones((100_000, 1)), activations=activations)
+    assert np.all(np.abs(tw.matmul(a, q) - (2.0**30 + 100_000)) < 5000)
+
+
+@each_width
+@each_activation
+@pytest.mark.parametrize("m", [1, 2, 13])
+@pytest.mark.parametrize(("a_size", "b_size"), [(2e36, 1e-3), (1e-3, 2e36), (1e-39, 1e30), (1e30, 1e-36)])
+def test_extreme_operands_with_an_ordinary_product(bits, activations, m, a_size, b_size):
+    random = np.random.default_rng(0)
+    a = (random.uniform(0.5, 1, (m, 333)) * a_size).astype(np.float32)
+    q = tw.quantize_rhs(random.uniform(0.5, 1, (333, 37)) * b_size, bits=bits, activations=activations)
+    expected = a.astype(np.float64) @ q.dequantize()
+    np.testing.assert_allclose(tw.matmul(a, q), expected, rtol=1e-5 if activations == "f32" else 1e-2)
+
+
+def test_an_overflow_changes_no_other_element():
+    a, b = normal(2, 70), normal(70, 20)
+    a[0, 5], b[:, 3] = 1e37, 0
+    b[5, 3], b[5, 4] = 1e-3, 1e30
+    q = tw.quantize_rhs(b, bits=8)
+    result = tw.matmul(a, q)
+    assert result[0, 4] == np.inf and result[0, 3] == a[0, 5] * q.dequantize()[5, 3]
+    assert_same(result[1], tw.matmul(a[[1, 1]], q)[1])
+
+
+@each_activation
+@pytest.mark.parametrize(("m", "n", "k"), [(2, 53, 1000), (37, 53, 1000), (15, 70, 40_001)])
+def test_equal_rows_by_equal_columns_give_one_value(activations, m, n, k):
+    q = tw.quantize_rhs(normal(k, 1).repeat(n, axis=1), activations=activations)
+    a = normal(1, k).repeat(m, axis=0)
+    assert len(np.unique([tw.matmul(a, q, threads=threads) for threads in (1, 3)])) == 1
+
+
+@each_activation
+@pytest.mark.parametrize("m", [1, 15])
+def test_short_work_items_change_no_bit(activations, m):
+    a, b = exact_operands(m, 70, 70_001, 4)
+    whole, in_parts = (tw.quantize_rhs(b, block=96, activations=activations) for _ in range(2))
+    expected = tw.matmul(a, whole)
+    assert_product(expected, a, b)
+    with (
+        mock.patch.object(product_call, "_MOST_CYCLES_PER_ITEM", 50_000),
+        mock.patch.object(product_call.launch, "bind", wraps=product_call.launch.bind) as bind,
+    ):
+        assert_same(tw.matmul(a, in_parts, threads=2), expected)
+    assert bind.call_args.args[3]["block_k"] < 70_001
+
+
+@pytest.mark.parametrize("shape", [(10**8, 1, 2), (1, 1, 10**9), (30_000, 30_000, 30_000), (10**5, 10**5, 0)])
+def test_work_items_are_short_whatever_the_shape(shape):
+    product = library_for(tw.Target.host()).quantized["s8u4f32"]
+    tile = product_call.tile_for(product, tw.Target.host(), shape[0])
+    m, n, k, _ = product_call._interruptible(
+        product_call._shared_block(Sizes(*shape), tile, 1), tile, Layout.ROWS
+    )
+    assert m * max(k, 32) < 3e8 and m * n < 1e8 and m * n * k < 2e10
 
 
 @pytest.mark.parametrize(("m", "n"), [(0, 5), (5, 0)])

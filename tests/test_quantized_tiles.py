@@ -121,6 +121,16 @@ def test_every_tile(target, product, tiles):
         arguments = [spaced(a, 2), k + 2, weights, out, n + 3, m, n, k, block, scratch, scratch.size]
         calls.append(Call("f", arguments, guard, f"{m}x{n}x{k}"))
         checks.append((out, a, b, acc))
+    # A model takes too long over a sum of several segments.
+    depth = 70 if machines.how(target) == machines.BY_MEANING else 33_000
+    # In the first two, a sum over the codes overflows: as it is, or times the weights' scale.
+    for m, k, a_power, b_power in [(1, 70, 118, -20), (2, 70, -20, 116), (1, depth, 0, 0), (13, depth, 0, 0)]:
+        a, b = exact_operands(m, 17, k, product.rhs.bits)
+        a, b = np.ldexp(a, a_power), np.ldexp(b, b_power)
+        weights = np.frombuffer(tw.quantize_rhs(b, bits=product.rhs.bits).tobytes(), np.uint8)
+        out = spaced(np.zeros((m, 17), np.float32), 3)
+        calls.append(Call("f", [a, k, weights, out, 20, m, 17, k, 32, scratch.copy(), scratch.size]))
+        checks.append((out, a, b, 0))
     assert not any(run(linked, calls))
     for out, a, b, acc in checks:
         rows = np.append(out, [np.nan] * 3).reshape(len(a), -1)

@@ -92,18 +92,16 @@ int32_t tw_quantize_rhs(const float *rhs, tw_index rhs_stride0, tw_index rhs_str
 int32_t tw_dequantize_rhs(const void *weights, float *rhs, tw_index rhs_stride, tw_index N, tw_index K,
                           tw_index block, uint32_t flags) {
   if (tw_quantized_size(N, K, block, flags) < 0) return TW_REFUSED;
-  const int bits = tw_quantized_bits(flags & TW_TYPE_MASK), line_depth = 32 / bits;
+  const int bits = tw_quantized_bits(flags & TW_TYPE_MASK);
   TW_ROLLED
   for (tw_index column = 0; column < N; column += TW_PANEL) {
     const char *panel = (const char *)weights + column / TW_PANEL * tw_panel_bytes(K, block, bits);
     tw_cursor cursor = {panel + TW_SCALES_BYTES, panel, block / TW_GROUP, block / TW_GROUP};
     TW_ROLLED
     for (tw_index k = 0; k < K; ++k) {
-      const words line = TW_LOAD(uint32_t, TW_PANEL, cursor.codes + k % TW_GROUP / line_depth * TW_LINE_BYTES);
-      const floats codes = TW_CAST(float, TW_CENTRED_CODE(line, tw_top_bits(bits), bits, (int)(k % line_depth)));
-      TW_STORE_FIRST(float, rhs + k * rhs_stride + column, codes * TW_LOAD_SCALES(TW_PANEL, cursor.scales),
-                     tw_min(TW_PANEL, N - column));
-      if (k % TW_GROUP == TW_GROUP - 1) tw_next_group(&cursor, bits);
+      floats row;
+      tw_decode_row(&row, &cursor, k, bits);
+      TW_STORE_FIRST(float, rhs + k * rhs_stride + column, row, tw_min(TW_PANEL, N - column));
     }
   }
   return 0;

@@ -29,9 +29,20 @@ TW_INLINE void tw_write_integer_group(void *to, const tw_activations *values, in
   tw_integer_group *group = to;
   // As integers, the sizes of floats keep their order, with NaN on top.
   const float largest = __builtin_bit_cast(float, __builtin_reduce_max(TW_AS(int32_t, *values) & INT32_MAX));
-  const float step = largest * (1.0f / 127);
-  const float scale = step < __FLT_MIN__ ? __FLT_MIN__ : step;
-  const __auto_type rounded = TW_AS(int32_t, *values * (1 / scale) + 0x1.8p23f) - 0x4b400000;
+  float scale = largest * (1.0f / 127);
+  float inverse;
+  tw_activations steps = *values;
+  if (__builtin_expect(scale < __FLT_MIN__, false)) {
+    // A subnormal scale has few digits, so it is rounded up, and its inverse may overflow. It stays zero if the
+    // CPU flushes subnormals.
+    if (largest > 0) scale += __FLT_DENORM_MIN__;
+    if (scale == 0) scale = __FLT_MIN__;
+    steps *= 0x1p32f;
+    inverse = 1 / (scale * 0x1p32f);
+  } else {
+    inverse = 1 / scale;
+  }
+  const __auto_type rounded = TW_AS(int32_t, steps * inverse + 0x1.8p23f) - 0x4b400000;
   TW_STORE(int8_t, group->values, TW_CAST(int8_t, TW_CLAMP(rounded, INT8_MIN, INT8_MAX)));
   group->scale = scale + (largest - largest);
   group->correction = -TW_ZERO_CODE(bits) * __builtin_reduce_add(rounded);

@@ -61,6 +61,17 @@ TW_INLINE void tw_next_group(tw_cursor *cursor, int bits) {
   cursor->groups_left = cursor->groups_per_block;
 }
 
+typedef TW_VECTOR(float, TW_PANEL) tw_panel_row;
+
+// The weights of row `k` of a panel. Call it for each row in turn: it moves the cursor on.
+TW_INLINE void tw_decode_row(tw_panel_row *weights, tw_cursor *cursor, uintptr_t k, int bits) {
+  const int line_depth = 32 / bits;
+  const __auto_type line = TW_LOAD(uint32_t, TW_PANEL, cursor->codes + k % TW_GROUP / line_depth * TW_LINE_BYTES);
+  *weights = TW_CAST(float, TW_CENTRED_CODE(line, tw_top_bits(bits), bits, (int)(k % line_depth))) *
+             TW_LOAD_SCALES(TW_PANEL, cursor->scales);
+  if (k % TW_GROUP == TW_GROUP - 1) tw_next_group(cursor, bits);
+}
+
 // A tile that reaches past the last panel reads that one again.
 TW_INLINE tw_index tw_panel_offset(const tw_cursor *cursor, tw_index panel) {
   return panel ? tw_min(panel, cursor->last_panel) * cursor->panel_stride : 0;

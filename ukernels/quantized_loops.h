@@ -3,7 +3,7 @@
 // A block of lhs is converted once and stays in L2. A tile that covers all its rows decodes the
 // weights in registers. A taller lhs shares the decoding: a strip of weights is staged in cache, and
 // the tiles pass over it. Each sum runs through the depth in order, and waits in scratch memory
-// between blocks, so the blocking never changes a bit of the result.
+// between blocks. Its segments depend on the depth alone, so the blocking never changes a bit of the result.
 #ifndef TW_QUANTIZED_LOOPS_H
 #define TW_QUANTIZED_LOOPS_H
 
@@ -15,6 +15,9 @@
 #define TW_MOST_STAGE_BYTES(lanes) ((lanes) < 16 ? 32 << 10 : 128 << 10)
 #define TW_MOST_LHS_BYTES(lanes) ((lanes) < 16 ? 288 << 10 : 576 << 10)
 
+// Up to this depth a sum is in one piece, so that a product with few rows streams whole panels.
+enum { TW_MOST_UNSEGMENTED = 8 * TW_SEGMENT };
+
 // Decodes `groups` groups of a tile's columns.
 typedef void tw_stager(void *stage, tw_cursor rhs, tw_index groups);
 // Sums `groups` groups into the first `rows` of a dense tile. It reads `stage` or else `rhs`.
@@ -25,6 +28,8 @@ typedef void tw_group_multiplier(float *tile, const void *lhs, const void *stage
 typedef struct {
   tw_index height, width, lanes;
   int bits;
+  bool rounds_lhs;   // to integers
+  bool scales_sums;  // it sums products with the codes, and applies their scale afterwards
   tw_index lhs_group_bytes, staged_group_bytes;
   tw_group_writer *write_group;
   tw_stager *stage;  // null if the tile decodes in registers
@@ -34,6 +39,8 @@ typedef struct {
 
 typedef struct {
   tw_index rows, columns, groups;
+  tw_index segment_groups;
+  tw_index waiting_floats;  // of each tile: its sums, then the totals of the earlier segments if there are any
   char *stage, *lhs, *sums;
 } tw_quantized_blocks;
 
@@ -50,18 +57,23 @@ TW_INLINE char *tw_next_line(char *address) { return address + (-(uintptr_t)addr
 TW_INLINE tw_quantized_blocks tw_plan_blocks(const tw_quantized_region *region, tw_quantized_tile tile) {
   const tw_index quarter = region->scratch_size / 4, lhs_bytes = tw_min(quarter, TW_MOST_LHS_BYTES(tile.lanes));
   const tw_index panel_group_bytes = tile.height * tile.lhs_group_bytes;
-  const tw_index tile_bytes = tile.height * tile.width * sizeof(float);
+  const bool segmented = region->depth > TW_MOST_UNSEGMENTED;
+  const tw_index waiting_floats = tile.height * tile.width * (segmented ? 2 : 1);
+  const tw_index tile_bytes = waiting_floats * sizeof(float);
   const tw_index all_groups = region->depth ? tw_ceil_div(region->depth, TW_GROUP) : 1;
+  const tw_index segment_groups = segmented ? TW_SEGMENT / TW_GROUP : all_groups;
   tw_index groups = lhs_bytes / panel_group_bytes;
   if (tile.stage) groups = tw_min(groups, tw_min(quarter, TW_MOST_STAGE_BYTES(tile.lanes)) / tile.staged_group_bytes);
-  groups = tw_even_part(all_groups, groups);
+  groups = tw_even_part(segment_groups, groups);
   const tw_index most_down = tw_min(tw_quotient(lhs_bytes, groups * panel_group_bytes), quarter / tile_bytes);
   const tw_index down = tile.stage ? tw_even_part(tw_ceil_div(region->rows, tile.height), most_down) : 1;
 
-  tw_quantized_blocks blocks = {down * tile.height, region->columns, groups, tw_next_line(region->scratch)};
+  tw_quantized_blocks blocks = {down * tile.height, region->columns, groups, segment_groups};
+  blocks.stage = tw_next_line(region->scratch);
   blocks.lhs = tw_next_line(blocks.stage + groups * tile.staged_group_bytes);
   blocks.sums = tw_next_line(blocks.lhs + down * groups * panel_group_bytes);
   if (groups < all_groups) {
+    blocks.waiting_floats = waiting_floats;
     const tw_index most_across = tw_quotient(region->scratch + region->scratch_size - blocks.sums, down * tile_bytes);
     blocks.columns = tw_even_part(tw_ceil_div(region->columns, tile.width), most_across) * tile.width;
   }
@@ -123,11 +135,50 @@ TW_INLINE void tw_prefetch_group(const tw_cursor *cursor, tw_index panels, int b
   }
 }
 
-TW_INLINE void tw_finish_tile(const tw_quantized_region *region, tw_quantized_tile tile, uint32_t flags, float *sums,
-                              tw_index row, tw_index rows, tw_index column) {
+// At the end of a segment, adds its sums to the totals. Both hold the result.
+TW_INLINE void tw_add_segment(float *sums, tw_quantized_tile tile, tw_index rows, bool is_first) {
+  float *totals = sums + tile.height * tile.width;
+  TW_ROLLED
+  for (tw_index i = 0; i < rows * tile.width; i += TW_PANEL) {
+    tw_panel_row total = TW_LOAD(float, TW_PANEL, sums + i);
+    if (!is_first) total += TW_LOAD(float, TW_PANEL, totals + i);
+    TW_STORE(float, totals + i, total);
+    TW_STORE(float, sums + i, total);
+  }
+}
+
+#define TW_NOT_FINITE(sums) ((TW_AS(int32_t, sums) & INT32_MAX) >= 0x7f800000)
+
+// A sum over codes can overflow before a small scale brings it back. That leaves an infinity or a NaN, so just
+// those among one row's sums for a panel are made again here, term by term.
+TW_INLINE void tw_redo_overflowed(const tw_quantized_region *region, tw_index block, tw_quantized_tile tile,
+                                  float *sums, tw_index row, tw_index column) {
+  if (__builtin_expect(!__builtin_reduce_or(TW_CAST(bool, TW_NOT_FINITE(TW_LOAD(float, TW_PANEL, sums)))), true)) return;
+  const char *lhs = region->lhs + row * region->lhs_row_stride;
+  tw_cursor rhs = tw_seek(region, block, tile.bits, column, 0);
+  tw_panel_row total = 0, segment = 0, weights;
+  TW_ROLLED
+  for (tw_index k = 0; k < region->depth; ++k, lhs += region->lhs_depth_stride) {
+    const float activation = *(const float *)lhs;
+    // The row is NaN already, and rightly so.
+    if (tile.rounds_lhs ? !__builtin_isfinite(activation) : __builtin_isnan(activation)) return;
+    tw_decode_row(&weights, &rhs, k, tile.bits);
+    segment += activation * weights;
+    if (k % TW_SEGMENT == TW_SEGMENT - 1) total += segment, segment = 0;
+  }
+  const tw_panel_row first_try = TW_LOAD(float, TW_PANEL, sums);
+  TW_STORE(float, sums, TW_NOT_FINITE(first_try) ? total + segment : first_try);
+}
+
+TW_INLINE void tw_finish_tile(const tw_quantized_region *region, tw_index block, tw_quantized_tile tile, uint32_t flags,
+                              float *sums, tw_index row, tw_index rows, tw_index column) {
   const tw_index columns = region->columns - column;
   TW_ROLLED
   for (tw_index i = row; i < row + rows; ++i, sums += tile.width) {
+    TW_ROLLED
+    for (tw_index j = 0; tile.scales_sums && j < tw_min(columns, tile.width); j += TW_PANEL) {
+      tw_redo_overflowed(region, block, tile, sums + j, i, column + j);
+    }
     if (columns >= tile.width) {
       tile.finish(&region->output, flags, sums, 1, tile.width, i, column, 1, tile.width);
       continue;
@@ -143,17 +194,19 @@ TW_INLINE void tw_run_quantized(const tw_quantized_region *region, tw_index bloc
                                 tw_quantized_tile tile) {
   const tw_quantized_blocks blocks = tw_plan_blocks(region, tile);
   const tw_index all_groups = tw_ceil_div(region->depth, TW_GROUP);
-  const tw_index sums_step = blocks.groups < all_groups ? tile.height * tile.width : 0;
+  const tw_index end_group = tw_ceil_div(region->depth_end, TW_GROUP);
   TW_ROLLED
   for (tw_index top = 0; top < region->rows; top += blocks.rows) {
     const tw_index rows = tw_min(blocks.rows, region->rows - top);
     TW_ROLLED
     for (tw_index left = 0; left < region->columns; left += blocks.columns) {
       const tw_index right = tw_min(left + blocks.columns, region->columns);
-      tw_index group = 0;
+      tw_index group = region->depth_start / TW_GROUP, segment_start = group;
       TW_ROLLED
       do {
-        const tw_index groups = tw_min(blocks.groups, all_groups - group);
+        const tw_index segment_end = tw_min(segment_start + blocks.segment_groups, all_groups);
+        const tw_index groups = tw_min(blocks.groups, segment_end - group);
+        const bool adds_segment = group + groups == segment_end && blocks.segment_groups < all_groups;
         tw_convert_lhs(region, tile, blocks.lhs, top, rows, group, groups);
         float *sums = (float *)blocks.sums;
         TW_ROLLED
@@ -161,14 +214,17 @@ TW_INLINE void tw_run_quantized(const tw_quantized_region *region, tw_index bloc
           const tw_cursor rhs = tw_seek(region, block, tile.bits, column, group);
           if (tile.stage) tile.stage(blocks.stage, rhs, groups);
           TW_ROLLED
-          for (tw_index i = 0; i < rows; i += tile.height, sums += sums_step) {
+          for (tw_index i = 0; i < rows; i += tile.height, sums += blocks.waiting_floats) {
             const tw_index height = tw_min(tile.height, rows - i);
             tile.multiply(sums, blocks.lhs + i * groups * tile.lhs_group_bytes, blocks.stage, rhs, groups, height,
-                          group > 0);
-            if (group + groups == all_groups) tw_finish_tile(region, tile, flags, sums, top + i, height, column);
+                          group > segment_start);
+            if (adds_segment) tw_add_segment(sums, tile, height, segment_start == 0);
+            if (group + groups == all_groups) tw_finish_tile(region, block, tile, flags, sums, top + i, height, column);
           }
         }
-      } while ((group += blocks.groups) < all_groups);
+        group += groups;
+        if (group == segment_end) segment_start = group;
+      } while (group < end_group);
     }
   }
 }

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -51,24 +51,32 @@ def panels_shape(shape: tuple[int, int], product: Product, block: int) -> tuple[
     return -(-n // PANEL), _entry("quantized_size", product)(PANEL, k, block)
 
 
-def _strips(shape: tuple[int, int]) -> list[slice]:
+def _strips(
+    panels: Array, shape: tuple[int, int], product: Product, block: int
+) -> Iterator[tuple[slice, slice, int]]:
+    """The rows, the columns and the address in `panels` of each strip: whole panels, or blocks of one."""
     k, n = shape
-    width = max(_STRIP // (k * PANEL), 1) * PANEL if k else 0
-    return [slice(start, min(start + width, n)) for start in range(0, n, width)] if width else []
+    if not k:
+        return
+    width = max(_STRIP // (k * PANEL), 1) * PANEL
+    height = -(-_STRIP // (PANEL * block)) * block
+    for column in range(0, n, width):
+        for row in range(0, k, height):
+            start = panels[column // PANEL].ctypes.data + panels_shape((row, PANEL), product, block)[1]
+            yield slice(row, row + height), slice(column, column + width), start
 
 
 def encode(matrix: Array, product: Product, block: int) -> Array:
     """The panels of a matrix of any real type, as rows of bytes."""
     k, n = matrix.shape
     panels = runtime.aligned_empty(panels_shape((k, n), product, block), np.dtype(np.uint8))
-    for columns in _strips((k, n)):
+    for rows, columns, to in _strips(panels, (k, n), product, block):
         with np.errstate(over="ignore"):
-            strip = np.require(matrix[:, columns], dtypes.dtype_of(product.sum), "A")
+            strip = np.require(matrix[rows, columns], dtypes.dtype_of(product.sum), "A")
         strides = (stride // strip.itemsize for stride in strip.strides)
-        to = panels[columns.start // PANEL].ctypes.data
-        if _entry("quantize_rhs", product)(strip.ctypes.data, *strides, to, strip.shape[1], k, block):
+        if _entry("quantize_rhs", product)(strip.ctypes.data, *strides, to, *strip.shape[::-1], block):
             row, column = np.unravel_index(np.argmax(np.abs(strip)), strip.shape)
-            column += columns.start
+            row, column = row + rows.start, column + columns.start
             raise ValueError(
                 f"b[{row}, {column}] is {matrix[row, column]}; weights must be finite and below 2**127"
             )
@@ -77,7 +85,7 @@ def encode(matrix: Array, product: Product, block: int) -> Array:
 
 def decode(panels: Array, shape: tuple[int, int], product: Product, block: int) -> Array:
     matrix = np.empty(shape, dtypes.dtype_of(product.sum))
-    for columns in _strips(shape):
-        strip, source = matrix[:, columns], panels[columns.start // PANEL].ctypes.data
+    for rows, columns, source in _strips(panels, shape, product, block):
+        strip = matrix[rows, columns]
         _entry("dequantize_rhs", product)(source, strip.ctypes.data, shape[1], *strip.shape[::-1], block)
     return matrix

@@ -5,12 +5,18 @@ import functools
 from .. import dispatch, jit, launch, strategy
 from ..launch import Request
 from ..library import Product, Tile, library_for
-from ..operation import Sizes
+from ..operation import Layout, Sizes
 from ..runtime import Array, Call
 from ..target import Target
+from .codec import GROUP
 
 # Decoding a weight costs about as much as using it in this many rows.
 _DECODING_ROWS = 2
+# Cycles for an element: of a contiguous row of lhs, of a strided row, and of the output.
+_CONVERT_CYCLES, _GATHER_CYCLES, _STORE_CYCLES = 0.5, 6, 2
+# At the tile's peak. Ctrl-C is seen between work items, so one must take well under a tenth of a second.
+_MOST_CYCLES_PER_ITEM = 100_000_000
+_SEGMENT = 4096  # TW_SEGMENT in ukernels/quantized.h
 
 
 def _peak(tile: Tile) -> float:
@@ -51,24 +57,52 @@ def _code(tile: Tile, block: int, flags: int, target: Target) -> jit.Code:
     return jit.load(ir, ["dispatch"], target)
 
 
-def _blocks(sizes: Sizes, tile: Tile, items: int) -> tuple[int, int]:
-    """The rows and the columns of a work item, for about `items` of them."""
+def _round_up(value: int, multiple: int) -> int:
+    return value + -value % multiple
+
+
+def _cycles(sizes: Sizes, tile: Tile, lhs: Layout) -> int:
+    """An estimate for one thread. Tiles work on whole groups and on their whole width."""
+    m, n, k, batch = sizes
+    width, depth = _round_up(n, _extents(tile)[1]), _round_up(k, GROUP)
+    converting = _round_up(m, _extents(tile)[0]) * (_CONVERT_CYCLES if lhs == Layout.ROWS else _GATHER_CYCLES)
+    multiplying = (m + _DECODING_ROWS) * width / _peak(tile)
+    return int(batch * ((converting + multiplying) * depth + m * width * _STORE_CYCLES))
+
+
+def _shared_block(sizes: Sizes, tile: Tile, items: int) -> Sizes:
+    """The size of a work item, for about `items` of them."""
     m0, n0 = _extents(tile)
     down, across = -(-sizes.m // m0), -(-sizes.n // n0)
     parts = -(-items // sizes.batch)
     # Splitting N converts lhs again, and splitting M decodes the weights again.
     row_parts = min(parts, down) if sizes.m > sizes.n else min(-(-parts // across), down)
     column_parts = -(-parts // row_parts)
-    return -(-down // row_parts) * m0, -(-across // column_parts) * n0
+    return Sizes(-(-down // row_parts) * m0, -(-across // column_parts) * n0, max(sizes.k, 1))
+
+
+def _interruptible(block: Sizes, tile: Tile, lhs: Layout) -> Sizes:
+    """Halves a work item until it is short enough. The depth comes last, as threads cannot share it."""
+    m0, n0 = _extents(tile)
+    while _cycles(block, tile, lhs) > _MOST_CYCLES_PER_ITEM and block != (m0, n0, _SEGMENT, 1):
+        if block.m > m0 and (block.m >= block.n or block.n == n0):
+            block = block._replace(m=_round_up(block.m // 2, m0))
+        elif block.n > n0:
+            block = block._replace(n=_round_up(block.n // 2, n0))
+        else:
+            block = block._replace(k=_round_up(block.k // 2, _SEGMENT))
+    return block
 
 
 def prepare(request: Request, tile: Tile, panels: Array, block: int) -> Call:
     """The threads divide the output and share one tile, so their number changes no bit of the result."""
     library, sizes = library_for(request.target), request.sizes
-    cycles = int(sizes.batch * (sizes.m + _DECODING_ROWS) * sizes.n * max(sizes.k, 1) / _peak(tile))
-    threads, items, brief = strategy.share(cycles, request.threads)
-    block_m, block_n = _blocks(sizes, tile, items)
+    lhs = launch.layout_of(request.arrays["lhs"])
+    threads, _, brief = strategy.share(_cycles(sizes, tile, lhs), request.threads)
+    block_m, block_n, block_k, _ = _interruptible(_shared_block(sizes, tile, threads), tile, lhs)
     items = sizes.batch * -(-sizes.m // block_m) * -(-sizes.n // block_n)
+    if block_k < sizes.k:
+        threads, items = 1, items * -(-sizes.k // block_k)
     steps = sum(library.steps[name]["flag"] for name in request.steps)
     code = _code(tile, block, steps | request.out.code << library.output_shift, request.target)
     fields: dict[str, int | Array] = {
@@ -76,6 +110,7 @@ def prepare(request: Request, tile: Tile, panels: Array, block: int) -> Call:
         "rhs_stride_n": panels.shape[1],
         "block_m": block_m,
         "block_n": block_n,
+        "block_k": block_k,
         "out_size": request.out.size,
     }
     words = list(library.problem)
