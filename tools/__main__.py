@@ -44,6 +44,20 @@ def _query(command: str, subject: str, given: dict[str, str]) -> list[str]:
     return {"deps": query.deps, "rdeps": query.rdeps, "graph": query.graphviz}[command](graph, subject)
 
 
+def _author(arguments: argparse.Namespace, given: dict[str, str]) -> int:
+    from tilewright.errors import InputError
+
+    from .author import check, search
+
+    try:
+        if arguments.command == "search":
+            search.run(arguments.isa, arguments.types, arguments.output, given)
+            return 0
+        return 0 if check.run(Path(arguments.subject), given, assembly=not arguments.brief) else 1
+    except InputError as error:
+        raise BuildError(str(error)) from None
+
+
 def main(words: list[str]) -> int:
     settings = [word for word in words if "=" in word and word.partition("=")[0].isalpha()]
     given = {name: value for name, _, value in (word.partition("=") for word in settings)}
@@ -54,12 +68,7 @@ def main(words: list[str]) -> int:
             return 0
         # These run tiles, with the checkout's own package; a query needs none of that.
         sys.path.insert(0, str(ROOT / "embed"))
-        from .author import check, search
-
-        if arguments.command == "search":
-            search.run(arguments.isa, arguments.types, arguments.output, given)
-            return 0
-        return 0 if check.run(Path(arguments.subject), given, assembly=not arguments.brief) else 1
+        return _author(arguments, given)
     except BrokenPipeError:
         return 0
     except (BuildError, OSError) as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from .errors import InputError
-from .files import write_whole
+from .files import replace_whole
 
 SIZE_LIMIT = 256 << 20
 _SUFFIX = ".code"
@@ -108,5 +108,5 @@ def _evict(folder: Path) -> None:
 def store(key: str, code: bytes) -> None:
     with contextlib.suppress(OSError, InputError):
         folder = _code_folder()
-        write_whole(folder / (key + _SUFFIX), _seal(key, code) + code, mode=0o600)
+        replace_whole(folder / (key + _SUFFIX), _seal(key, code) + code, mode=0o600)
         _evict(folder)

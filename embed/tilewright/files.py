@@ -2,9 +2,15 @@
 
 import os
 import secrets
+import stat
+from contextlib import suppress
 from pathlib import Path
 
 from .errors import InputError
+
+STANDARD_OUTPUT = 1
+# As many as Linux follows.
+_MOST_LINKS = 40
 
 
 def library_root() -> Path:
@@ -30,15 +36,66 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
 
 
-def write_whole(path: Path, content: bytes | str, mode: int = 0o666) -> None:
-    """Replace `path` in one step, so that no reader ever sees half a file."""
+def descriptor_named(path: Path) -> int | None:
+    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    descriptors = os.path.realpath("/dev/fd")
+    for _ in range(_MOST_LINKS):
+        if path.name.isdecimal() and os.path.realpath(path.parent) == descriptors:
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it leads to a FIFO, a device or an open file: those are written once, and never read back."""
+    return descriptor_named(path) is not None or (path.exists() and not (path.is_file() or path.is_dir()))
+
+
+def destination(path: Path) -> Path:
+    """Where symbolic links lead, whether or not anything is there yet."""
+    # The system has the first word: it refuses loops, and links that others planted in shared folders.
+    with suppress(FileNotFoundError):
+        path.stat()
+    return Path(os.path.realpath(path))
+
+
+def replace_whole(path: Path, content: bytes, mode: int = 0o666, like: os.stat_result | None = None) -> None:
+    """Replace whatever has this name, even a link, in one step, so that no reader ever sees half a file.
+
+    `like` is a file whose mode, and owner if we may give it away, the new one takes.
+    """
     draft = path.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            if like:
+                with suppress(OSError):
+                    os.fchown(file.fileno(), like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
+                # Some file systems have no modes.
+                with suppress(OSError):
+                    os.fchmod(file.fileno(), stat.S_IMODE(like.st_mode) & 0o777)
+            file.write(content)
         draft.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
     finally:
         if os.path.lexists(draft):
             draft.unlink()
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    """Write where the user asked: through links, into a stream, or over a regular file in one step."""
+    content = content.encode() if isinstance(content, str) else content
+    try:
+        if is_stream(path):
+            # Opening /dev/stdout again would lose its place in a file, and fails for a socket.
+            descriptor = descriptor_named(path)
+            opened = os.open(path, os.O_WRONLY) if descriptor is None else os.dup(descriptor)
+            with os.fdopen(opened, "wb") as stream:
+                stream.write(content)
+        else:
+            file = destination(path)
+            replace_whole(file, content, like=file.stat() if file.exists() else None)
+    except OSError as error:
+        if isinstance(error, BrokenPipeError) and descriptor_named(path) == STANDARD_OUTPUT:
+            raise
+        raise InputError(f"{path}: {error.strerror}") from None

@@ -13,7 +13,7 @@ import llvmlite.binding as binding
 
 from . import codegen, lazy, libcalls, llvm
 from .errors import InputError
-from .files import write_whole
+from .files import destination, write_whole
 from .library import Library, library_for
 from .target import Target
 
@@ -162,6 +162,6 @@ class Linked:
 
 
 def write_stages(stages: Stages, folder: Path, name: str) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    destination(folder).mkdir(parents=True, exist_ok=True)
     for suffix, content in stages.items():
         write_whole(folder / f"{name}.{suffix}", content)

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import toolchain
+from . import files, toolchain
 from .errors import InputError
-from .files import write_whole
 
 if TYPE_CHECKING:
     from .linker import Linked
@@ -41,11 +40,20 @@ def check_place(path: Path) -> None:
         raise InputError(f"{path}: {os.strerror(errno.EISDIR)}")
     if not path.parent.is_dir():
         raise InputError(f"{path}: there is no folder {path.parent}")
+    if not files.is_stream(path) and not (folder := files.destination(path).parent).is_dir():
+        raise InputError(f"{path}: there is no folder {folder}")
+
+
+def form(path: Path, usual: str) -> str:
+    """The suffix that says what to write. A link with none has its target's, and a stream the `usual` one."""
+    if path.suffix:
+        return path.suffix.lower()
+    return usual if files.is_stream(path) else files.destination(path).suffix.lower()
 
 
 def check(path: Path, target: Target) -> None:
     """Refuse an output that cannot be made, before any time goes into compiling it."""
-    suffix = path.suffix.lower()
+    suffix = form(path, ".o")
     if suffix not in _FORMS:
         raise InputError(f"{path}: the output's name must end in one of {', '.join(_FORMS)}")
     check_place(path)
@@ -57,7 +65,8 @@ def check(path: Path, target: Target) -> None:
 
 def _check_is_ours(header: Path) -> None:
     """`-o main.o` must not cost anyone their main.h."""
-    if header.exists():
+    check_place(header)
+    if header.exists() and not files.is_stream(header):
         with header.open("rb") as file:
             if not _HEADER_MARK.encode().startswith(file.read(len(_HEADER_MARK))):
                 raise InputError(f"{header}: was not written by Tilewright, and the header would replace it")
@@ -68,11 +77,14 @@ def write(
 ) -> None:
     """Write `path`, with `header` beside it as a .h, and every stage into `dump_dir`, named as `path` is."""
     check(path, linked.target)
+    # A header has no place beside /dev/stdout.
+    if not path.suffix and files.is_stream(path):
+        header = None
     if header is not None:
         _check_is_ours(path.with_suffix(".h"))
-    content = _FORMS[path.suffix.lower()](linked)
+    content = _FORMS[form(path, ".o")](linked)
     if dump_dir:
         linked.dump(dump_dir, path.stem)
     if header is not None:
-        write_whole(path.with_suffix(".h"), f"{_HEADER_MARK}\n{header}")
-    write_whole(path, content)
+        files.write_whole(path.with_suffix(".h"), f"{_HEADER_MARK}\n{header}")
+    files.write_whole(path, content)

@@ -10,7 +10,7 @@ from typing import Any
 from . import cache, choices, kernels
 from .choices import WHOLE, Choice
 from .errors import InputError
-from .files import read_text, write_whole
+from .files import destination, is_stream, read_text, write_whole
 from .operation import Operation, Sizes
 from .target import Target
 
@@ -64,12 +64,12 @@ def read(path: Path) -> Entries:
 
 def update(path: Path, target: Target, found: Mapping[str, Choice]) -> None:
     """Add to the file, keeping its other entries."""
-    cpus = read(path)
+    cpus = {} if is_stream(path) else read(path)
     for name, choice in found.items():
         cpus.setdefault(target.cpu, {})[name] = dict(
             zip(_FIELDS, (choice.kernel.tile.name, *choice[1:]), strict=True)
         )
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    destination(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_whole(path, json.dumps({"version": FORMAT_VERSION, "cpus": cpus}, indent=1) + "\n")
     _current.cache_clear()
 

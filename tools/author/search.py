@@ -4,12 +4,13 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tilewright import files, outputs
 from tilewright.bench.report import table
 from tilewright.bench.tiles import measure
 from tilewright.library import Tile, library_for
 from tilewright.target import Target
 
-from .. import skeletons, store
+from .. import skeletons
 from ..errors import BuildError, suggest
 from ..model import Group, Shape
 from ..specs import Catalog, shape_of
@@ -71,9 +72,10 @@ def _listed(catalog: Catalog, file: Path, arch: str, group: Group) -> dict[Shape
 
 
 def run(isa: str, types: str, output: Path, given: Mapping[str, str]) -> None:
-    if output.suffix.lower() not in (".yaml", ".yml") or output.is_dir():
+    if outputs.form(output, ".yaml") not in (".yaml", ".yml") or output.is_dir():
         raise BuildError(f"{output}: name a file that ends in .yaml")
-    catalog = workshop.catalog(given, *([output.resolve()] if output.exists() else []))
+    has_specs = output.exists() and not files.is_stream(output)
+    catalog = workshop.catalog(given, *([output.resolve()] if has_specs else []))
     arch = workshop.chosen_architecture({**given, "arch": ""})
     group = _group(catalog, arch, isa, types)
     # Also finds any fault in the specs before time goes into the search.
@@ -99,6 +101,8 @@ def run(isa: str, types: str, output: Path, given: Mapping[str, str]) -> None:
     if place := _listed(catalog, output.resolve(), arch, group).get(best):
         print(f"The best is {best}, which {place} lists already.")
         return
-    earlier = output.read_bytes().rstrip() + b"\n---\n" if output.exists() else b""
-    store.write(output, earlier + f"# The fastest on {host.cpu}.\n{_spec(arch, group, [best])}".encode())
+    earlier = output.read_bytes().rstrip() + b"\n---\n" if has_specs else b""
+    spec = f"# The fastest on {host.cpu}.\n{_spec(arch, group, [best])}"
+    files.destination(output).parent.mkdir(parents=True, exist_ok=True)
+    files.write_whole(output, earlier + spec.encode())
     print(f"The best is {best}, now in {output}.")

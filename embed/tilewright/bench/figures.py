@@ -12,7 +12,7 @@ from ..files import write_whole
 
 def check(path: Path) -> None:
     """Refuse before the wait what would fail after it."""
-    if path.suffix.lower() not in (".svg", ".png"):
+    if outputs.form(path, ".svg") not in (".svg", ".png"):
         raise InputError(f"{path}: the plot's name must end in .svg or .png")
     if not importlib.util.find_spec("matplotlib"):
         raise InputError(f"{path}: this needs matplotlib; in the checkout, run pip install '.[plot]'")
@@ -31,5 +31,5 @@ def write(figure: Any, path: Path) -> None:
     image = io.BytesIO()
     # The same numbers give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "tilewright", "svg.fonttype": "none"}):
-        figure.savefig(image, format=path.suffix.lower()[1:], metadata={"Date": None})
+        figure.savefig(image, format=outputs.form(path, ".svg")[1:], metadata={"Date": None})
     write_whole(path, image.getvalue())

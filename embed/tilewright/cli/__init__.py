@@ -10,9 +10,12 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, redirect_stdout
+from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
+from .. import files
 from ..errors import InputError
 
 COMMANDS: dict[str, str] = {
@@ -60,6 +63,13 @@ def _imported(command: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{command}")
 
 
+def reports_aside(arguments: argparse.Namespace) -> AbstractContextManager[object]:
+    """Keeps what a command prints out of a file that it writes to standard output."""
+    paths = (value for value in vars(arguments).values() if isinstance(value, Path))
+    is_taken = any(files.descriptor_named(path) == files.STANDARD_OUTPUT for path in paths)
+    return redirect_stdout(sys.stderr if is_taken else sys.stdout)
+
+
 def _dispatch(words: Sequence[str]) -> int:
     parser = _Parser(
         prog="tilewright", description="Compile and run matmul microkernels.", allow_abbrev=False
@@ -75,7 +85,8 @@ def _dispatch(words: Sequence[str]) -> int:
     if arguments.command is None:
         parser.print_help(sys.stderr)
         return 2
-    status = arguments.run_command(arguments) or 0
+    with reports_aside(arguments):
+        status = arguments.run_command(arguments) or 0
     sys.stdout.flush()
     return status
 

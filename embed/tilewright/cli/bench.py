@@ -4,6 +4,7 @@ import argparse
 import importlib
 
 from ..bench import matmul
+from . import reports_aside
 
 SUITES: dict[str, str] = {
     # The name of a module with `add_arguments(parser)` and `run(arguments)`, and what it measures.
@@ -37,4 +38,6 @@ def run(arguments: argparse.Namespace) -> None:
         prog=f"tilewright bench {arguments.suite}", description=SUITES[arguments.suite]
     )
     suite.add_arguments(parser)
-    suite.run(parser.parse_args(arguments.options))
+    options = parser.parse_args(arguments.options)
+    with reports_aside(options):
+        suite.run(options)

@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
     # Unless a CPU is named, the file suits every CPU of its architecture.
     arguments.portable = True
     target = options.target(arguments)
-    if arguments.output.suffix.lower() != ".bc":
+    if outputs.form(arguments.output, ".bc") != ".bc":
         raise InputError(f"{arguments.output}: IREE reads only bitcode, so the name must end in .bc")
     outputs.check_place(arguments.output)
     write_whole(arguments.output, export.for_iree(target))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from .. import tuning
+from .. import files, tuning
 from ..bench import cases
 from ..bench.report import table
 from ..bench.search import Search
@@ -21,15 +21,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     path, chosen = arguments.output or tuning.default_path(), cases.chosen(arguments)
-    # A file that cannot be read or written is reported before the wait, not after.
-    tuning.update(path, Target.host(), {})
-    rows = []
+    # A file is tried before the wait, and keeps each result at once. A stream gets them all at the end.
+    is_stream = files.is_stream(path)
+    if not is_stream:
+        tuning.update(path, Target.host(), {})
+    rows, found = [], {}
     for case in (progress := tqdm(chosen, unit="shape", leave=False)):
         progress.set_description(f"{case.types} {case}")
         operation, sizes, choice, seconds, default_seconds = Search(case, arguments.seconds).run()
-        tuning.update(path, Target.host(), {tuning.key(operation, sizes): choice})
+        found[tuning.key(operation, sizes)] = choice
+        if not is_stream:
+            tuning.update(path, Target.host(), found)
         blocks = f"{min(choice.depth, sizes.k)}x{min(choice.width, sizes.n)}"
         speed, gain = case.operations / seconds / 1e9, default_seconds / seconds
         rows.append([str(case), choice.kernel.tile.name, choice.method, blocks, speed, gain])
+    if is_stream:
+        tuning.update(path, Target.host(), found)
     print(table(["shape", "tile", "strategy", "KxN block", "GFLOP/s", "to the default"], rows))
     print(f"\nwrote {path}")

@@ -63,7 +63,7 @@ def _memory_map(layout: Layout) -> list[str]:
 
 def compile(arguments: argparse.Namespace, target: Target) -> None:
     output: Path = arguments.output
-    suffix = output.suffix.lower()
+    suffix = outputs.form(output, ".o")
     if suffix not in (".elf", ".o", ".s", ".ll", ".bc"):
         raise InputError(f"{output}: for et_soc1 the output's name must end in .elf, .o, .s, .ll or .bc")
     outputs.check_place(output)
