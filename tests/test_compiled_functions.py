@@ -165,6 +165,21 @@ def test_every_operation(op, types, fill, shapes):
     compiled.check(*shapes[:3], count=2)
 
 
+@pytest.mark.parametrize(
+    ("cpu", "n0", "isa"),
+    [("neoverse-n1", 8, "neon"), ("neoverse-v1", 8, "fp16fml"), ("neoverse-n1", 24, GENERIC)],
+)
+def test_an_f16_mmt4d_sums_in_f32_where_the_cpu_could_sum_in_f16(cpu, n0, isa):
+    compiled = Compiled(source("mmt4d", "f16 f16 f16", fill="0.0", M0=8, N0=n0, K0=1), Target(cpu=cpu))
+    assert [library_for(compiled.target).tiles[name].isa for name in compiled.linked.tiles] == [isa]
+    assert bool(compiled.module.notes) == (isa == GENERIC)
+    sizes = {"M": 1, "N": 1, "K": 4096}
+    case = sizes | compiled.arrays(sizes)
+    case |= {side: np.ones_like(case[side]) for side in ("lhs", "rhs")}
+    compiled.compute(case)
+    assert (case["result"] == 4096).all()
+
+
 def test_static_weights_packed_once_with_an_epilogue_and_row_strides():
     options = Options(steps=("high", "bias", "scale"), out_type="s8", prepacked=True, strided=True)
     compiled = Compiled(source("matmul", "i8 i8 i32", fill=0, N=45, K=2101), options=options)

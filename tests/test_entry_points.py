@@ -1,5 +1,6 @@
 """The C entry points, linked as for a user. test_sanitizers.py makes the same calls with every type."""
 
+import numpy as np
 import pytest
 
 import entry_points
@@ -44,6 +45,23 @@ def test_an_epilogue(caller):
 @pytest.mark.parametrize("caller", CALLERS)
 def test_rounding_and_unknown_types(caller):
     entry_points.check_rounding_and_unknown_types(caller)
+
+
+def test_the_flag_that_skips_roundings_rules_out_tiles_that_sum_in_f16():
+    source = """word multiply(void *a, void *b, void *c, word N0, word flags, const uint64_t *cpu_data) {
+      flags = TW_F16F16F16 | (flags & TW_SKIP_INTERMEDIATE_ROUNDINGS);
+      tw_mmt4d(a, 0, 0, b, 0, 0, c, 0, 0, 1, 1, 4096, 8, N0, 1, flags, cpu_data);
+      return tw_mmt4d_info(8, N0, 1, flags, cpu_data);
+    }"""
+    cpu_data = entry_points.cpu_data(Target(cpu="neoverse-n1").cpu_data)
+    cases = {(8, 0): (2048, 1), (8, 0x400): (4096, 1), (24, 0): (2048, 1), (24, 0x400): (4096, 0)}
+    ones, outs = np.ones(4096 * 24, np.float16), [np.zeros(8 * n0, np.float16) for n0, _ in cases]
+    calls = [
+        harness.Call("multiply", [ones, ones, out, *case, cpu_data])
+        for out, case in zip(outs, cases, strict=True)
+    ]
+    has_tiles = Caller(Target("arm_64", portable=True)).run(source, calls)
+    assert [(*np.unique(out), has) for out, has in zip(outs, has_tiles, strict=True)] == [*cases.values()]
 
 
 @pytest.mark.parametrize("caller", CALLERS)

@@ -58,7 +58,7 @@ def assert_our_tile_is_inlined(types, target):
     tiles = [
         tile
         for tile in library_for(target).tiles_of(types)
-        if tile.op == "mmt4d" and tile.shape == shape and tile.runs_on(target)
+        if tile.op == "mmt4d" and tile.shape == shape and tile.runs_on(target) and not tile.rounds
     ]
     assert tiles, f"no {types} tile is {shape}"
     assert "@tw_mmt4d_tile_" in dumped(".linked.ll")
@@ -157,6 +157,15 @@ def test_other_architectures_compile_only(exported, options, types):
     source = iree.matmul_source(*operands(product, 37, 48, 32), dtypes.dtype_of(product.out))
     compile_with_ours(source, target, exported(target), "--iree-llvmcpu-enable-ukernels=mmt4d")
     assert_our_tile_is_inlined(types, target)
+
+
+@slow
+@pytest.mark.parametrize(("skips", "lanes"), [("true", "4s"), ("false", "8h")])
+def test_f16_is_summed_in_f32_unless_iree_is_told_to_round(exported, skips, lanes):
+    target, panels = tw.Target(cpu="neoverse-n1"), np.ones((2, 64, 8, 1), np.float16)
+    source = iree.function_source("linalg.mmt4d {}", panels, panels, (2, 2, 8, 8), panels.dtype)
+    compile_with_ours(source, target, exported(target), f"--iree-llvmcpu-skip-intermediate-roundings={skips}")
+    assert set(re.findall(r"fmla\s+v\d+\.(\w+)", dumped(".s"))) == {lanes}
 
 
 @slow

@@ -40,6 +40,7 @@ def _entry(tile: Tile) -> dict[str, Any]:
         "needs_lhs_panels": tile.needs_lhs_panels,
         "needs_rhs_panels": tile.needs_rhs_panels,
         "any_width": tile.any_width,
+        "rounds": tile.atom.rounds,
         **({"details": tile.details} if tile.details else {}),
     }
 

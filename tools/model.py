@@ -129,6 +129,11 @@ class Atom:
     # Keys that only its skeleton reads.
     options: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
+    @property
+    def rounds(self) -> bool:
+        """Whether it sums in the output's type, and so rounds after each product."""
+        return bool(self.multiply and self.options.get("rounds"))
+
 
 @dataclass(frozen=True)
 class InstructionSet:

@@ -6,7 +6,7 @@ void tw_mmt4d(const void *lhs, tw_index lhs_offset, tw_index lhs_stride0, const 
               tw_index K, int32_t M0, int32_t N0, int32_t K0, uint32_t flags, const uint64_t *cpu_data) {
   const uint32_t types = flags & TW_TYPE_MASK;
   const tw_product product = tw_describe_product(types);
-  tw_mmt4d_tile *tile = tw_select_tile(types, M0, N0, K0, cpu_data[0]);
+  tw_mmt4d_tile *tile = tw_select_tile(flags, M0, N0, K0, cpu_data[0]);
   if (!tile) tile = tw_generic_tile(types);
   if (!tile || (K == 0 && flags & TW_ACCUMULATE)) return;
   TW_ROLLED
@@ -22,7 +22,7 @@ void tw_mmt4d(const void *lhs, tw_index lhs_offset, tw_index lhs_stride0, const 
 }
 
 uint32_t tw_mmt4d_info(int32_t M0, int32_t N0, int32_t K0, uint32_t flags, const uint64_t *cpu_data) {
-  return tw_select_tile(flags & TW_TYPE_MASK, M0, N0, K0, cpu_data[0]) != NULL;
+  return tw_select_tile(flags, M0, N0, K0, cpu_data[0]) != NULL;
 }
 
 void tw_query_tile_sizes_2d(const tw_query_params *params, tw_query_result *result) {

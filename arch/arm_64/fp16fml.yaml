@@ -1,7 +1,7 @@
 extends: neon
 features: [fp16fml]
 atoms:
-  - types: f16f16f32
+  - types: [f16f16f32, f16f16f16]
     shape: 1x8x1
     instruction: fmlal
     multiply: TW_JOIN(vfmlalq_low_f16($acc.lo, $rhs, $lhs), vfmlalq_high_f16($acc.hi, $rhs, $lhs))

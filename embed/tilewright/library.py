@@ -65,6 +65,8 @@ class Tile:
     needs_rhs_panels: bool = False
     # An mmt4d tile that takes any N0, and not only that of its shape.
     any_width: bool = False
+    # It sums in its 16-bit output's type, so TW_SKIP_INTERMEDIATE_ROUNDINGS rules it out.
+    rounds: bool = False
     # What only its architecture's back end reads.
     details: dict[str, Any] = field(default_factory=dict, compare=False)
 

@@ -49,7 +49,7 @@ def module(tiles: list[Tile], target: Target, shapes: Callable[[Tile], list[Shap
         f"declare void @tw_mmt4d({', '.join(types)}, i32, i32, i32, i32, ptr)",
     ]
     for tile in tiles:
-        flags = library.products[tile.types].code | _ALLOW_GENERIC | _SKIP_ROUNDINGS
+        flags = library.products[tile.types].code | _ALLOW_GENERIC | (0 if tile.rounds else _SKIP_ROUNDINGS)
         for shape in shapes(tile):
             sizes = ", ".join(f"i32 {size}" for size in shape)
             lines += [
@@ -92,7 +92,7 @@ def _trial(
         return rows.reshape(m, n, m0, n0).transpose(0, 2, 1, 3).reshape(m * m0, n * n0)
 
     call = Call(function_name(tile, shape), arguments, guard, label)
-    return Trial(call, product, given, accumulate, out, as_matrix)
+    return Trial(call, product, given, accumulate, out, as_matrix, tile.rounds)
 
 
 def trials(tile: Tile, target: Target, random: np.random.Generator) -> Iterator[Trial]:

@@ -18,12 +18,14 @@ class Trial(NamedTuple):
     out: Rows
     # From the rows of `out` to an M×N matrix.
     as_matrix: Callable[[Array], Array] = lambda rows: rows
+    # Whether the tile may round after each product.
+    rounds: bool = False
 
     def verify(self) -> None:
         if not self.out.gaps_are_intact():
             raise Failure(f"{self.call.label}: wrote between the rows of its output")
         found = self.as_matrix(self.out.read())
-        if mistake := values.mistake(found, self.given, self.product, self.accumulate):
+        if mistake := values.mistake(found, self.given, self.product, self.accumulate, self.rounds):
             raise Failure(f"{self.call.label}: {mistake}")
 
 

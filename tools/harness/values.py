@@ -66,8 +66,10 @@ def operands(random: np.random.Generator, product: Product, m: int, n: int, k: i
     return Operands(lhs, rhs, draw(product.out, (m, n), False), kind == SMALL)
 
 
-def mistake(found: Array, given: Operands, product: Product, accumulate: bool) -> str | None:
-    """What is wrong with the M×N result `found`, if anything."""
+def mistake(
+    found: Array, given: Operands, product: Product, accumulate: bool, rounds: bool = False
+) -> str | None:
+    """What is wrong with the M×N result `found`, if anything. With `rounds`, sums have the output's type."""
     wide = np.int64 if product.sum.kind == "integer" else np.float64
     lhs, rhs = given.lhs.astype(wide), given.rhs.astype(wide)
     addend = given.addend.astype(wide) if accumulate else np.zeros(found.shape, wide)
@@ -80,8 +82,10 @@ def mistake(found: Array, given: Operands, product: Product, accumulate: bool) -
         if wide is np.float64 and not given.exact:
             out, total = (ml_dtypes.finfo(dtype_of(part)) for part in (product.out, product.sum))
             size = np.einsum("mk,nk->mn", np.abs(lhs), np.abs(rhs)) + np.abs(addend)
-            each = float(out.eps) * size + float(out.smallest_subnormal) + float(total.smallest_normal)
-            right |= np.isfinite(expected) & (np.abs(found - expected) <= (lhs.shape[1] + 1) * each)
+            underflow = float(out.smallest_subnormal) + float(total.smallest_normal)
+            each = float((out if rounds else total).eps) * size + underflow
+            allowed = (lhs.shape[1] + 1) * each + float(out.eps) * np.abs(expected)
+            right |= np.isfinite(expected) & (np.abs(found - expected) <= allowed)
     if right.all():
         return None
     row, column = np.argwhere(~right)[0]

@@ -52,7 +52,7 @@ class VectorAtom:
     @property
     def accumulator(self) -> Element:
         product = self.group.product
-        return product.out if self.source.multiply and self.source.options.get("rounds") else product.sum
+        return product.out if self.source.rounds else product.sum
 
     @property
     def accumulator_registers(self) -> int:

@@ -52,11 +52,12 @@ class Mmt4dSource(Source):
         tiles = [
             tile for tile in interface.library.tiles_of(product.name) if tile.op == "mmt4d" and tile.shape
         ]
-        usable = [tile.shape for tile in tiles if tile.shape and tile.runs_on(interface.target)]
-        shapes = ", ".join(dict.fromkeys("x".join(map(str, shape)) for shape in usable))
+        # tw_mmt4d_workgroup skips intermediate roundings.
+        usable = [tile for tile in tiles if tile.runs_on(interface.target) and not tile.rounds]
+        shapes = ", ".join(dict.fromkeys("x".join(map(str, tile.shape or ())) for tile in usable))
         if not usable:
             when, why = "", kernels.why_generic(product, interface.target)
-        elif tuple(wanted) in usable:
+        elif any(tile.shape == tuple(wanted) for tile in usable):
             return
         else:
             when = " for other shapes than these" * (None in wanted)
