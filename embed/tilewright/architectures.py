@@ -1,15 +1,19 @@
 """The facts of each architecture that was built, as the build wrote them to `target.json`."""
 
+from __future__ import annotations
+
 import difflib
 import functools
 import json
 import re
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .errors import InputError
 from .files import library_root
+
+if TYPE_CHECKING:
+    from importlib.resources.abc import Traversable
 
 Facts = dict[str, Any]
 
@@ -37,7 +41,7 @@ def look_up(kind: str, name: str, known: Iterable[str], place: str = "") -> str:
 
 
 @functools.cache
-def _read(path: Path) -> Facts:
+def _read(path: Traversable) -> Facts:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError) as error:
@@ -45,8 +49,9 @@ def _read(path: Path) -> Facts:
 
 
 @functools.cache
-def _paths(root: Path) -> dict[str, Path]:
-    paths = {path.parent.name: path for path in sorted(root.glob("*/target.json"))}
+def _paths(root: Traversable) -> dict[str, Traversable]:
+    folders = sorted(root.iterdir(), key=lambda folder: folder.name) if root.is_dir() else []
+    paths = {folder.name: path for folder in folders if (path := folder / "target.json").is_file()}
     if not paths:
         raise InputError(f"{root}: holds no library; run scons, or set TILEWRIGHT_LIBRARY to a build folder")
     return paths

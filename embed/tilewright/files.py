@@ -1,21 +1,39 @@
 """Where the embedded libraries are, and how users' files are read and written."""
 
+from __future__ import annotations
+
+import functools
 import os
 import secrets
 import stat
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .errors import InputError
+
+if TYPE_CHECKING:
+    from importlib.resources.abc import Traversable
 
 STANDARD_OUTPUT = 1
 # As many as Linux follows.
 _MOST_LINKS = 40
 
 
-def library_root() -> Path:
+def library_root() -> Traversable:
     """The folder that holds one folder for each library."""
-    return Path(os.environ.get("TILEWRIGHT_LIBRARY") or Path(__file__).parent / "data")
+    setting = os.environ.get("TILEWRIGHT_LIBRARY")
+    return Path(setting) if setting else _own_data()
+
+
+@functools.cache
+def _own_data() -> Traversable:
+    if (folder := Path(__file__).parent).is_dir():
+        return folder / "data"
+    # The package is in a zip file. Only then is this import worth its time.
+    import importlib.resources
+
+    return importlib.resources.files(__package__) / "data"
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

@@ -4,13 +4,15 @@ import functools
 import json
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import lazy
 from .errors import InputError
 from .files import library_root
 from .target import Target
+
+if TYPE_CHECKING:
+    from importlib.resources.abc import Traversable
 
 GENERIC = "generic"
 
@@ -81,7 +83,7 @@ def _frozen(entry: dict[str, Any]) -> dict[str, Any]:
 class Library:
     """One architecture and ABI."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: "Traversable") -> None:
         self.folder = folder
         manifest = json.loads(self._read("manifest.json"))
         self.arch: str = manifest["arch"]
@@ -140,11 +142,13 @@ class Library:
         return self._read("tilewright.h").decode()
 
 
-_load = functools.cache(Library)
+@functools.cache
+def _load(root: "Traversable", name: str) -> Library:
+    return Library(root / name)
 
 
 def library_for(target: Target) -> Library:
-    return _load(library_root() / target.library_name)
+    return _load(library_root(), target.library_name)
 
 
 def bitcode(arch: str | Target | None = None) -> bytes:

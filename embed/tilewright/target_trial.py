@@ -5,10 +5,10 @@ says which.
 """
 
 import functools
-import json
-import os
-import subprocess
-import sys
+
+import llvmlite.binding as binding
+
+from . import isolation, llvm
 
 _FUNCTION = """
 declare void @callee(ptr, ptr, ptr, ptr, ptr, ptr, ptr, ptr)
@@ -20,40 +20,21 @@ define void @caller(ptr %p) {
   ret void
 }
 """
-_PROGRAM = """
-import json, sys
-from llvmlite import binding
-binding.initialize_all_targets()
-binding.initialize_all_asmprinters()
-module = binding.parse_assembly(sys.argv[1])
-module.triple = sys.argv[2]
-binding.Target.from_triple(module.triple).create_target_machine(**json.loads(sys.argv[3])).emit_object(module)
-"""
+
+
+def _compile(triple: str, machine_options: dict[str, str | int]) -> None:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    module = llvm.parse(_FUNCTION)
+    module.triple = triple
+    binding.Target.from_triple(triple).create_target_machine(**machine_options).emit_object(module)
 
 
 @functools.cache
 def complaint(triple: str, **machine_options: str | int) -> str | None:
     """What LLVM has against this target machine, if anything."""
-    child = subprocess.run(
-        [
-            sys.executable,
-            "-P",
-            "-W",
-            "ignore",
-            "-c",
-            _PROGRAM,
-            _FUNCTION,
-            triple,
-            json.dumps(machine_options),
-        ],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if child.returncode == 0 and not child.stderr:
+    ending = isolation.attempt(_compile, triple, machine_options)
+    if ending.reply and not ending.messages:
         return None
-    last_line = child.stderr.strip().rpartition("\n")[2]
     # What precedes the last colon is a place in LLVM's source or in the function.
-    return last_line.rpartition(": ")[2] or "it crashes"
+    return ending.last_words.rpartition(": ")[2] or "it crashes"

@@ -25,7 +25,8 @@ def run(tool: str, arguments: Sequence[str], inputs: Mapping[str, bytes], purpos
         child = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
-        if child.returncode:
+        # A process that ignores SIGCHLD is told 0, whatever happened.
+        if child.returncode or not Path(folder, "output").exists():
             complaint = next((line for line in child.stderr.splitlines() if "error" in line), child.stderr)
             raise InputError(f"{purpose} failed: {complaint.strip()[:300]}")
         return Path(folder, "output").read_bytes()
