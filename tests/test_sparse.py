@@ -1,8 +1,10 @@
 """Sparse kernels on the host, against SciPy."""
 
 import ctypes
+import gc
 import io
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -296,6 +298,24 @@ def test_a_second_kernel_comes_from_the_cache(tmp_path, monkeypatch):
     check(LARGE)
     monkeypatch.setattr(schedule, "function", lambda *_, **__: pytest.fail("compiled again"))
     check(LARGE)
+
+
+def test_what_llvm_keeps_of_a_dropped_kernel_is_freed(kernel, monkeypatch):
+    x, sessions, link = random(kernel.x_shape), [], binding.JITLibraryBuilder.link
+    expected = kernel(x)
+
+    def watched_link(builder, session, name):
+        sessions.append(weakref.ref(session))
+        return link(builder, session, name)
+
+    monkeypatch.setattr(binding.JITLibraryBuilder, "link", watched_link)
+    for _ in range(100):
+        cycle = [tw.sparse_kernel(SMALL, runs=4, outer=2)]
+        cycle.append(cycle)
+        cycle[0](x)
+    gc.collect()
+    assert len(sessions) == 100 and sessions[50]() is None
+    np.testing.assert_array_equal(kernel(x), expected)
 
 
 def test_kernels_link_into_one_function():

@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import mmap
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -18,6 +19,9 @@ from .linker import Linked
 from .target import Target
 
 _serial_numbers = itertools.count()
+# LLVM keeps 9 KB for each library, even once it is unloaded, until its session ends. So a session takes
+# only this many, and ends when the last of them is dropped.
+_LIBRARIES_PER_SESSION = 32
 
 
 @functools.cache
@@ -50,8 +54,8 @@ def compiled(
     return code
 
 
-@functools.cache
-def _session() -> binding.LLJIT:
+@functools.lru_cache(maxsize=1)
+def _session(number: int) -> binding.LLJIT:
     return binding.create_lljit_compiler(
         Target.host()._machine(jit=True), use_jit_link=True, suppress_errors=True
     )
@@ -76,6 +80,11 @@ def _require_executable_memory() -> None:
             )
 
 
+def _unload(tracker: binding.ResourceTracker, session: binding.LLJIT) -> None:
+    """`session` is an argument so that it outlives the tracker, even in a reference cycle."""
+    tracker.close()
+
+
 class Code:
     """Object code in executable memory, until this is dropped. `code[name]` is an export's address."""
 
@@ -85,7 +94,10 @@ class Code:
             builder = binding.JITLibraryBuilder().add_object_img(code)
             for name in exports:
                 builder.export_symbol(name)
-            self._tracker = builder.link(_session(), f"tilewright{next(_serial_numbers)}")
+            number = next(_serial_numbers)
+            session = _session(number // _LIBRARIES_PER_SESSION)
+            self._tracker = builder.link(session, f"tilewright{number}")
+            weakref.finalize(self, _unload, self._tracker, session).atexit = False
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
