@@ -138,3 +138,15 @@ def test_the_benchmark_checks_and_times_each_contender(capsys):
     status, out, _ = command(capsys, "bench", "tvm", "--shape", "8x16x8")
     shape, ours, alone, *_ = out.splitlines()[-1].split()
     assert (status, shape) == (0, "8x16x8") and float(ours) > 0 < float(alone)
+
+
+@slow
+def test_a_library_with_amx_asks_for_it(tmp_path):
+    """Compiled only. test_permission.py runs the same request in a model."""
+    target = tw.Target(cpu="sapphirerapids", triple="x86_64-unknown-linux-gnu")
+    schedule = schedule_of(64, 64, 64, "int8", "int8", "int32")
+    tiles = schedule_matmul(schedule, "C", target=target)
+    built = tvm.tirx.build(schedule.mod, target=llvm_target(target))
+    assert_inlined(built, tiles, target)
+    assert "@syscall(i64 158, i64 4131, i64 18)" in built.inspect_source("ll")
+    assert "tdpbssd" in built.inspect_source("asm")

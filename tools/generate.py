@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -77,9 +77,20 @@ def _first_for_each_cpu(tiles: Sequence[Tile]) -> list[Tile]:
     return list(first.values())
 
 
-def _cpu_mask(project: Project, tile: Tile) -> int:
+def _mask_of(project: Project, features: Iterable[str]) -> int:
     bits = project.facts["cpu_data"]
-    return sum({1 << bits[feature] for feature in tile.isa.features if feature in bits})
+    return sum({1 << bits[feature] for feature in features if feature in bits})
+
+
+def _cpu_mask(project: Project, tile: Tile) -> int:
+    return _mask_of(project, tile.isa.features)
+
+
+def _permissions(project: Project) -> dict[str, Any]:
+    """The features that a process must ask for, and each product and CPU that has tiles which use them."""
+    on_request = _mask_of(project, project.facts.get("host", {}).get("linux_permissions", ()))
+    groups = {(group.product.name, _mask_of(project, group.isa.features)) for group in project.groups}
+    return {"on_request": on_request, "asking": sorted(group for group in groups if group[1] & on_request)}
 
 
 def _quantized_selector(project: Project, tiles: Sequence[Tile]) -> Source:
@@ -175,6 +186,7 @@ def sources(project: Project) -> list[Source]:
         "quantized": list(project.quantized.values()),
         "steps": project.steps,
         "output_shift": OUTPUT_SHIFT,
+        **_permissions(project),
     }
     found = [Source(header, f"{header}.j2", tables) for header in ("tilewright.h", "select.h")]
     for group in project.groups:

@@ -40,6 +40,7 @@ void tw_mmt4d_workgroup(const void *lhs, const void *rhs, const char *start, cha
   const uint32_t flags = types | TW_ALLOW_GENERIC | TW_SKIP_INTERMEDIATE_ROUNDINGS | (start ? TW_ACCUMULATE : 0);
   const tw_index element_size = tw_bytes(tw_describe_product(types).out, 1), tile_size = M0 * N0 * element_size;
   if (!tile_size) return;
+  const bool is_refused = tw_tile_is_refused(flags, M0, N0, K0, cpu_data[0]);
   TW_ROLLED
   for (uintptr_t item = id; item < (uintptr_t)M * N; item += count) {
     char *tile = out + item * tile_size;
@@ -53,7 +54,12 @@ void tw_mmt4d_workgroup(const void *lhs, const void *rhs, const char *start, cha
         __builtin_memcpy(tile + done, start_is_whole ? from + done : from, element_size);
       }
     }
-    tw_mmt4d(lhs, item / N * K * M0 * K0, 0, rhs, item % N * K * N0 * K0, 0, tile, 0, 0, 1, 1, K, M0, N0, K0, flags,
-             cpu_data);
+    const tw_index lhs_offset = item / N * K * M0 * K0, rhs_offset = item % N * K * N0 * K0;
+    if (is_refused) {
+      tw_mmt4d_on(lhs, lhs_offset, 0, rhs, rhs_offset, 0, tile, 0, 0, 1, 1, K, M0, N0, K0, flags,
+                  cpu_data[0] & ~TW_ON_REQUEST);
+    } else {
+      tw_mmt4d_on(lhs, lhs_offset, 0, rhs, rhs_offset, 0, tile, 0, 0, 1, 1, K, M0, N0, K0, flags, cpu_data[0]);
+    }
   }
 }

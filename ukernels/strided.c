@@ -5,6 +5,31 @@
 // what then goes on the stack.
 enum { PACKED_RHS_BYTES = 8192, PACKED_LHS_BYTES = 4096, SUMS_BYTES = 16384 };
 
+// About what a vector tile does in the time that it takes to ask for a matrix unit and set it up.
+enum { MULTIPLIES_WORTH_A_REQUEST = 1 << 16 };
+
+TW_INLINE int32_t multiply(tw_problem *p, tw_index M, tw_index N, uint32_t types, bool is_narrowed, uint64_t cpu,
+                           char *scratch) {
+  if (!tw_select_kernel(p, types, cpu)) return TW_REFUSED;
+  p->block_m = M;
+  if (p->pack_lhs || p->pack_rhs) {
+    const tw_index depth = tw_min(PACKED_RHS_BYTES / (p->n0 * p->rhs_size), PACKED_LHS_BYTES / (p->m0 * p->lhs_size));
+    p->block_k = depth / p->k0 * p->k0;
+    p->block_rhs = p->n0;
+    p->block_lhs = p->m0;
+    p->lhs_offset = PACKED_RHS_BYTES;
+    if (is_narrowed) {
+      p->sums_offset = PACKED_RHS_BYTES + PACKED_LHS_BYTES;
+      p->block_m = SUMS_BYTES / (p->m0 * p->n0 * p->sum_size) * p->m0;
+    }
+  }
+  TW_ROLLED
+  for (tw_index row = 0; row < M && N > 0; row += p->block_m) {
+    tw_multiply_region(p, 0, row, 0, tw_min(p->block_m, M - row), N, scratch);
+  }
+  return 0;
+}
+
 int32_t tw_batch_reduce(const void *lhs, tw_index lhs_stride, tw_index lhs_batch_stride, const void *rhs,
                         tw_index rhs_stride, tw_index rhs_batch_stride, void *out, tw_index out_stride, tw_index M,
                         tw_index N, tw_index K, tw_index count, uint32_t flags, const tw_epilogue *epilogue,
@@ -29,7 +54,6 @@ int32_t tw_batch_reduce(const void *lhs, tw_index lhs_stride, tw_index lhs_batch
       .out_size = tw_element_bits(out_element) / 8,
       .sums_offset = -1,
   };
-  if (!tw_select_kernel(&p, product.summed_as, cpu_data[0])) return TW_REFUSED;
   if (!tw_can_store(product.sum, out_element, flags)) return TW_REFUSED;
   p.lhs_stride_m = lhs_stride * p.lhs_stride_k;
   p.lhs_stride_term = lhs_batch_stride * p.lhs_stride_k;
@@ -39,23 +63,13 @@ int32_t tw_batch_reduce(const void *lhs, tw_index lhs_stride, tw_index lhs_batch
   tw_copy_epilogue(&p.epilogue, epilogue, flags);
 
   _Alignas(TW_CACHE_LINE) char scratch[PACKED_RHS_BYTES + PACKED_LHS_BYTES + SUMS_BYTES];
-  p.block_m = M;
-  if (p.pack_lhs || p.pack_rhs) {
-    const tw_index depth = tw_min(PACKED_RHS_BYTES / (p.n0 * p.rhs_size), PACKED_LHS_BYTES / (p.m0 * p.lhs_size));
-    p.block_k = depth / p.k0 * p.k0;
-    p.block_rhs = p.n0;
-    p.block_lhs = p.m0;
-    p.lhs_offset = PACKED_RHS_BYTES;
-    if (out_element != product.sum) {
-      p.sums_offset = PACKED_RHS_BYTES + PACKED_LHS_BYTES;
-      p.block_m = SUMS_BYTES / (p.m0 * p.n0 * p.sum_size) * p.m0;
-    }
+  const bool is_narrowed = out_element != product.sum;
+  // Each answer has a branch of its own, so that in each the choice of kernel still folds.
+  if (tw_may_need_permission(product.summed_as, cpu_data[0]) &&
+      ((uint64_t)M * N * p.k * p.terms < MULTIPLIES_WORTH_A_REQUEST || !tw_has_permission())) {
+    return multiply(&p, M, N, product.summed_as, is_narrowed, cpu_data[0] & ~TW_ON_REQUEST, scratch);
   }
-  TW_ROLLED
-  for (tw_index row = 0; row < M && N > 0; row += p.block_m) {
-    tw_multiply_region(&p, 0, row, 0, tw_min(p.block_m, M - row), N, scratch);
-  }
-  return 0;
+  return multiply(&p, M, N, product.summed_as, is_narrowed, cpu_data[0], scratch);
 }
 
 int32_t tw_matmul_strided(const void *lhs, tw_index lhs_stride, const void *rhs, tw_index rhs_stride, void *out,

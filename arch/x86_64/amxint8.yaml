@@ -1,5 +1,5 @@
 # Each call sizes the tile registers and releases them, so no thread needs preparing. On Linux the
-# process needs the kernel's permission: see `linux_permissions` in arch.yaml.
+# process needs the kernel's permission: the entry points ask for it, by `linux_permissions` in arch.yaml.
 extends: avx512
 skeleton: matrix
 features: [amx-tile, amx-int8]

@@ -58,3 +58,5 @@ host:
   # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
   linux_permissions:
     amx-tile: [158, 0x1023, 18]
+  # mov eax, edi; mov rdi, rsi; mov rsi, rdx; syscall; ret
+  linux_system_call: 89f8 4889f7 4889d6 0f05 c3

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as binding
 
-from . import dispatch, iree_abi, llvm, signatures
+from . import dispatch, iree_abi, llvm, permission, signatures
 from .library import Product, library_for
 from .linker import CPU_DATA, Linked, Workpiece
 from .target import Target
@@ -68,6 +68,8 @@ define void @{symbol}({", ".join([*operands, *(extent for extent in extents if "
     linked = Linked(source, target)
     # Loops that the library keeps rolled, to be small, are short here: unrolled, the sums stay in registers.
     ir = linked.llvm_ir if None in sizes else linked.llvm_ir.replace(_NO_UNROLLING, _NO_RUNTIME_UNROLLING)
+    # The importer inlines every function, which machine code does not survive. Its programs have libc.
+    ir = permission.asking_through("syscall", ir)
     with llvm.LOCK:
         return Inlinable(symbol, str(_importable(ir, [symbol])), linked.tiles)
 

@@ -1,6 +1,6 @@
 """IREE's names for the entry points, as adapters in LLVM IR."""
 
-from . import signatures
+from . import permission, signatures
 from .library import Library
 from .signatures import Signature
 from .target import Target
@@ -41,7 +41,10 @@ def _loaded_from_struct(types: tuple[str, ...], absent: tuple[int, ...]) -> list
 def _edited_cpu_data(given: str, target: Target) -> list[str]:
     """Lines that define %cpu_data as IREE's, with those features of the target that IREE has no bit for."""
     bits = target._facts["cpu_data"]
-    hidden = 1 << bits[_HIDDEN_FEATURE] if _HIDDEN_FEATURE in bits else 0
+    # One IREE program runs on any system, so it cannot make a system call to ask for registers.
+    hidden = sum(
+        1 << bits[name] for name in (_HIDDEN_FEATURE, *permission.features_on_request(target)) if name in bits
+    )
     return [
         "%cpu_data = alloca [8 x i64]",
         f"%given = load i64, ptr {given}",

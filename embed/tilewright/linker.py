@@ -11,7 +11,7 @@ from pathlib import Path
 
 import llvmlite.binding as binding
 
-from . import codegen, lazy, libcalls, llvm
+from . import codegen, lazy, libcalls, llvm, permission
 from .errors import InputError
 from .files import destination, write_whole
 from .library import Library, library_for
@@ -64,6 +64,11 @@ class Workpiece:
                 if tile and inline_tiles and tile.runs_on(self.target):
                     function.add_function_attribute("alwaysinline")
 
+    def _supply_permission(self) -> None:
+        if permission.FUNCTION in llvm.undefined(self.module):
+            self.module.link_in(self.parse(permission.definition(self.target)))
+            self.module.get_function(permission.FUNCTION).linkage = "internal"
+
     def supply_routines(self, module: binding.ModuleRef, code: bytes) -> bool:
         return libcalls.supply(module, code, self.library, self.machine, self.parse)
 
@@ -71,6 +76,7 @@ class Workpiece:
         """Link and fold until the library has nothing more to give. Returns the tiles that were taken."""
         library = self.library
         selected: dict[str, None] = {}
+        self._supply_permission()
         while wanted := [symbol for symbol in llvm.undefined(self.module) if symbol in library.piece_of]:
             # A tile is chosen only once no selector is left that could still rule it out.
             tiles = [symbol for symbol in wanted if symbol in library.tiles]
@@ -78,6 +84,7 @@ class Workpiece:
             if not others:
                 selected.update(dict.fromkeys(tiles))
             self._link_symbols(others or tiles, inline_tiles)
+            self._supply_permission()
             llvm.fold(self.module, self.machine)
         for symbol in llvm.undefined(self.module):
             if symbol.startswith("tw_"):

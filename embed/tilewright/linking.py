@@ -9,7 +9,7 @@ from typing import Any
 import llvmlite.binding as binding
 import llvmlite.ir
 
-from . import caller, files, kernels, llvm, signatures
+from . import caller, files, kernels, llvm, permission, signatures
 from .errors import InputError
 from .foreign_function import ForeignFunction, lacking_here
 from .isolation import in_child
@@ -96,7 +96,14 @@ def _stages(source: str | bytes, target: Target) -> Stages:
 def _compiled(source: str | bytes, target: Target, for_any_host: bool) -> LinkedModule:
     linked = _linked(source, target)
     tiles = [library_for(target).tiles[name] for name in linked.tiles]
-    fallbacks = {_why_generic(tile.types, tile.op, target) for tile in tiles if tile.isa == GENERIC}
+    # Beside a tile that needs the system's permission, the generic one is there only for a refusal.
+    asking = {
+        (tile.types, tile.op)
+        for tile in tiles
+        if permission.is_needed(tile.features, target) and not target.portable
+    }
+    generic = {(tile.types, tile.op) for tile in tiles if tile.isa == GENERIC}
+    fallbacks = {_why_generic(types, op, target) for types, op in generic - asking}
     functions = {
         function.name: signatures.of_function(function)
         for function in llvm.parse(linked.bitcode).functions

@@ -101,6 +101,12 @@ class Target:
         vars(other).update(features=self.features | _closure(self._facts, features), portable=False)
         return other
 
+    def _without(self, features: Iterable[str]) -> Target:
+        """A target to plan for, which lacks these features and those that need them."""
+        other = copy.copy(self)
+        vars(other)["features"] = _edited(self._facts, self.features, ((name, False) for name in features))
+        return other
+
     @property
     def _is_this_machine(self) -> bool:
         """Without asking for the host's library, which a build for another architecture lacks."""

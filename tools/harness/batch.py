@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright import architectures
+from tilewright import architectures, permission
 from tilewright.library import Tile, library_for
 from tilewright.linker import Linked
 from tilewright.target import Target
@@ -86,6 +86,12 @@ def baselines() -> Iterator[Target]:
             yield from (Target(arch, abi=abi) for abi in architectures.facts_of(arch)["abis"])
 
 
+def least_target(baseline: Target, features: Sequence[str]) -> Target:
+    # Code for bare metal asks for no permission, and so holds no second tile for a refusal. The driver asks.
+    triple = baseline._facts["triple"] if permission.is_needed(features, baseline) else baseline.triple
+    return Target(baseline.arch, abi=baseline.abi, features=features, triple=triple)
+
+
 def batches_of(baseline: Target, pattern: str = "*") -> list[Batch]:
     """The tiles of a library whose names match a shell pattern."""
     groups: dict[tuple[str, tuple[str, ...], str, bool], list[Tile]] = {}
@@ -94,8 +100,7 @@ def batches_of(baseline: Target, pattern: str = "*") -> list[Batch]:
             emulated = machines.emulates(baseline, tile.instruction)
             groups.setdefault((tile.isa, tile.features, tile.op, emulated), []).append(tile)
     return [
-        Batch(Target(baseline.arch, abi=baseline.abi, features=features), tuple(tiles))
-        for (_, features, _, _), tiles in groups.items()
+        Batch(least_target(baseline, features), tuple(tiles)) for (_, features, _, _), tiles in groups.items()
     ]
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from tilewright import permission
 from tilewright.dispatch import word_type
 from tilewright.errors import InputError
 from tilewright.linker import Linked
@@ -68,7 +69,9 @@ class ModelledProgram(Program):
         stand_in = Target(arch, abi=abi, features=features.intersection(machine["emulated"]))
         models = compile_c(source.read_text(), stand_in, f"-I{_MODELS}", "-O2", "-fno-strict-aliasing")
         names = sorted({name.decode() for name in re.findall(rb"model_\w+", models)})
-        ir = _TARGET_ATTRIBUTES.sub(' "stand-in"', linked.llvm_ir)
+        ir = _TARGET_ATTRIBUTES.sub(
+            ' "stand-in"', permission.asking_through("modelled_system_call", linked.llvm_ir)
+        )
         ir = _with_models(ir, names, word_type(stand_in), machine.get("model_attributes", ""))
         kept = features.intersection([*machine["emulated"], *machine.get("kept_for_types", ())])
         try:

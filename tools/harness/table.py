@@ -16,7 +16,7 @@ from tilewright.target import Target
 
 from ..paths import ROOT
 from . import final, loops, machines
-from .batch import Batch, batches_of
+from .batch import Batch, batches_of, least_target
 
 PAGE = ROOT / "docs/tiles.md"
 COMPILED_ONLY = "compiled only"
@@ -126,7 +126,7 @@ def _loop_rows(arch: str) -> Iterator[list[object]]:
         if not listed or machines.has(_reference(), whole.target):
             continue
         # The host's own triple would change the code from one machine to the next.
-        target = Target(arch, features=listed[0].features, triple=whole.target._facts["output_triple"])
+        target = least_target(Target(arch, triple=whole.target._facts["output_triple"]), listed[0].features)
         for tile, loop in final.inner_loops(Batch(target, listed)).items():
             assert loop, f"no loop of {tile.name} holds its instruction"
             estimate = loops.cycles(loop, target)

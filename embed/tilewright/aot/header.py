@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from ..target import Target
-from .interface import BAD_SIZE, DONE, NO_SCRATCH
+from .interface import BAD_SIZE, DONE, NO_PERMISSION, NO_SCRATCH
 from .source import Source
 
 _WIDTH = 110
@@ -14,7 +14,8 @@ _COMMON = f"""\
 #define TILEWRIGHT_STATUS
 // Nothing has been written unless a function returns TW_DONE.
 enum {{ TW_DONE = {DONE}, TW_BAD_SIZE = {BAD_SIZE}, TW_NO_SCRATCH = {NO_SCRATCH} }};
-#endif"""
+#endif
+#define TW_NO_PERMISSION {NO_PERMISSION}"""
 _PURPOSES = {
     "_scratch_size": "Bytes of `scratch`, at any alignment: enough for these sizes and for all smaller ones.",
     "_packed_rhs_size": "Bytes of `packed_rhs`, which is fastest on a multiple of 64.",

@@ -15,7 +15,7 @@ from ..mlir import Function, Shape, shape_text
 from ..target import Target
 
 # What a function returns.
-DONE, BAD_SIZE, NO_SCRATCH = range(3)
+DONE, BAD_SIZE, NO_SCRATCH, NO_PERMISSION = range(4)
 
 _AXES = ("B", "M", "N", "K", "M0", "N0", "K0")
 # Beside our own, the keywords of C and C++ that someone might name a function.

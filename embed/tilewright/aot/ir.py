@@ -70,6 +70,23 @@ class Body:
     def words(self, values: Iterable[Value]) -> list[str]:
         return [f"{self.word} {value}" for value in values]
 
+    def do_if(self, condition: str, instruction: str) -> str:
+        """Returns the label of the block that holds the instruction."""
+        label = f"b{next(self._numbers)}"
+        self.do(f"br label %{label}.test")
+        self._lines.append(f"{label}.test:")
+        self.do(f"br i1 {condition}, label %{label}, label %{label}.end")
+        self._lines.append(f"{label}:")
+        self.do(instruction, f"br label %{label}.end")
+        self._lines.append(f"{label}.end:")
+        return label
+
+    def and_then(self, condition: str, instruction: str) -> str:
+        """`condition && instruction`, as in C: the instruction runs only if the condition holds."""
+        answer = f"%v{next(self._numbers)}"
+        label = self.do_if(condition, f"{answer} = {instruction}")
+        return self.value(f"phi i1 [false, %{label}.test], [{answer}, %{label}]")
+
     def finish_if(self, condition: str, instructions: Sequence[str]) -> None:
         """Branch off to `instructions`, which end in a `ret`."""
         label = f"b{next(self._numbers)}"

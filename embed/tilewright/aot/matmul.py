@@ -5,7 +5,7 @@ Each kernel is compiled once. What its plans agree on is constant, and the rest 
 
 from collections.abc import Iterator, Sequence
 
-from .. import dispatch, kernels, strategy
+from .. import dispatch, kernels, permission, strategy
 from ..choices import CACHE_LINE
 from ..dispatch import Value
 from ..kernels import Kernel
@@ -13,7 +13,7 @@ from ..library import GENERIC
 from ..operation import Layout, Operation, Sizes
 from ..strategy import Plan
 from . import ir, rules
-from .interface import DONE, NO_SCRATCH, Interface
+from .interface import DONE, NO_PERMISSION, NO_SCRATCH, Interface
 from .ir import Body
 from .rules import RAGGED, Level
 from .source import Source
@@ -43,10 +43,7 @@ class MatmulSource(Source):
         rhs = Layout.PANELS if interface.options.prepacked else rhs
         self.operation = Operation(product, interface.out, lhs, rhs, tuple(interface.steps))
         self.static = {axis: size for axis in "BMNK" if isinstance(size := interface.size(axis), int)}
-        self.levels = [
-            rules.level_for(self.operation, self.static, target)
-            for target in rules.targets_of(product, interface.target)
-        ]
+        self.levels = rules.levels_for(self.operation, self.static, interface.target)
         # Kernels add only a matrix of sums. Any other start is first turned into one, a block at a time.
         self.staged = bool(function.fill) or (
             function.fill is None and function.out.element != product.sum.name
@@ -72,12 +69,27 @@ class MatmulSource(Source):
 
     def _levels(self, body: Body) -> Iterator[tuple[Level, str]]:
         """Each level, and whether the CPU has its features."""
-        *better, baseline = self.levels
-        for level in better:
-            mask = level.target.cpu_data & ~baseline.target.cpu_data
-            found = body.value(f"and i64 {body.value('load i64, ptr %cpu_data')}, {mask}")
-            yield level, body.value(f"icmp eq i64 {found}, {mask}")
-        yield baseline, "true"
+        for level in self.levels:
+            if mask := level.target.cpu_data & ~self.interface.target.cpu_data:
+                found = body.value(f"and i64 {body.value('load i64, ptr %cpu_data')}, {mask}")
+                yield level, body.value(f"icmp eq i64 {found}, {mask}")
+            else:
+                yield level, "true"
+
+    def _and_permitted(self, body: Body, condition: str) -> str:
+        self.declarations.add(permission.DECLARATION)
+        return body.and_then(condition, ir.call(permission.FUNCTION, [], "zeroext i1"))
+
+    def _and_may_run(self, body: Body, chosen: str) -> str:
+        """For a kernel that needs permission. Weights that were packed for it suit no other."""
+        if not self.interface.options.prepacked:
+            return self._and_permitted(body, chosen)
+        chosen = body.and_then(
+            chosen, f"load i1, ptr {body.offset('%packed_rhs', self._answer_offset(body))}"
+        )
+        permitted = self._and_permitted(body, chosen)
+        body.finish_if(body.value(f"xor i1 {chosen}, {permitted}"), [f"ret i32 {NO_PERMISSION}"])
+        return permitted
 
     def _by_rule(self, body: Body, level: Level, values: Sequence[int]) -> Value:
         """The one of `values` that belongs to the first rule that takes the sizes."""
@@ -132,6 +144,8 @@ class MatmulSource(Source):
                 name = self._write_variant(level, kernel)
                 call = ir.call(name, [*interface.in_ir("_dispatch"), *body.words([rule])], "i32")
                 chosen = body.all([supported, body.compare("eq", wanted, number)])
+                if level.asks_for(kernel):
+                    chosen = self._and_may_run(body, chosen)
                 body.finish_if(chosen, [f"%{name} = {call}", f"ret i32 %{name}"])
         self.define(body, "unreachable")
 
@@ -279,12 +293,24 @@ class MatmulSource(Source):
         fields["block_m"] = body.minimum(fields["block_m"], body.round_up(rows, kernel.m0))
         fields["block_n"] = body.minimum(fields["block_n"], body.round_up(columns, kernel.n0))
 
+    def _panels_size(self, body: Body, level: Level) -> Value:
+        return body.product(self._panel_strides(body, level.kernels[0])["batch"], self.interface.size("B"))
+
+    def _answer_offset(self, body: Body) -> Value:
+        """Of the byte in packed weights that says whether packing had permission: past any level's panels."""
+        offset: Value = 0
+        for level in self.levels:
+            size = self._panels_size(body, level)
+            offset = body.select(body.compare("sgt", offset, size), offset, size)
+        return offset
+
     def _write_packed_size(self) -> None:
         body = self.export("_packed_rhs_size", self.interface.word)
         for level, supported in self._levels(body):
-            size = body.product(
-                self._panel_strides(body, level.kernels[0])["batch"], self.interface.size("B")
-            )
+            if level.asks_for(level.kernels[0]):
+                size = body.arithmetic("add", self._answer_offset(body), 1)
+            else:
+                size = self._panels_size(body, level)
             body.finish_if(supported, [f"ret {body.word} {size}"])
         self.define(body, "unreachable")
 
@@ -294,6 +320,10 @@ class MatmulSource(Source):
         dense = self._strides(body, "rhs", False)
         for level, supported in self._levels(body):
             kernel = level.kernels[0]
+            if level.asks_for(kernel):
+                has_unit, supported = supported, self._and_permitted(body, supported)
+                answer = body.offset("%packed_rhs", self._answer_offset(body))
+                body.do_if(has_unit, f"store i1 {supported}, ptr {answer}")
             packed = self._panel_strides(body, kernel)
             arguments = [
                 f"ptr {self._address(f'@tw_panels_{interface.product.rhs.name}_{kernel.rhs.name}')}",

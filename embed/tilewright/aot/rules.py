@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from .. import kernels, strategy
+from .. import kernels, permission, strategy
 from ..choices import WHOLE
 from ..kernels import Kernel
 from ..library import Product, library_for
@@ -60,6 +60,10 @@ class Level:
         """That of the largest sizes comes first."""
         return list(dict.fromkeys(rule.plan.strategy.kernel for rule in reversed(self.rules)))
 
+    def asks_for(self, kernel: Kernel) -> bool:
+        """Whether the kernel needs the system's permission. On a refusal, a later level takes over."""
+        return permission.is_needed(kernel.tile.features, self.target)
+
 
 def targets_of(product: Product, target: Target) -> list[Target]:
     """`target`, after the better CPUs that a portable one selects among, fastest first."""
@@ -78,6 +82,14 @@ def targets_of(product: Product, target: Target) -> list[Target]:
     best = {kernels.best(product, target._with(need), _LARGE, _LARGE).tile.features for need in needs}
     better = [target._with(need) for need in sorted(best) if not target.features.issuperset(need)]
     return [*sorted(better, key=lambda other: (cycles(other), -len(other.features))), target]
+
+
+def levels_for(operation: Operation, static: Mapping[str, int], target: Target) -> list[Level]:
+    """Fastest first. The last needs no more than `target` has, and no permission."""
+    levels = [level_for(operation, static, each) for each in targets_of(operation.product, target)]
+    if any(map(levels[-1].asks_for, levels[-1].kernels)):
+        levels.append(level_for(operation, static, target._without(permission.features_on_request(target))))
+    return levels
 
 
 def level_for(operation: Operation, static: Mapping[str, int], target: Target) -> Level:

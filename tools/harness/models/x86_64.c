@@ -54,10 +54,27 @@ static bool configured;
 
 intptr_t holds_state(void) { return configured; }
 
+// Linux, which lets a process use the tiles once it has asked. They are there from the start unless a test
+// calls start_process.
+static bool permitted = true, refuses;
+static intptr_t requests, products;
+
+void start_process(intptr_t will_be_refused) { permitted = false, refuses = will_be_refused, requests = products = 0; }
+intptr_t count_requests(void) { return requests; }
+intptr_t count_tile_products(void) { return products; }
+
+intptr_t modelled_system_call(intptr_t number, intptr_t code, intptr_t feature) {
+  enum { ARCH_PRCTL = 158, ARCH_REQ_XCOMP_PERM = 0x1023, XFEATURE_XTILEDATA = 18, EPERM = 1 };
+  REQUIRE(number == ARCH_PRCTL && code == ARCH_REQ_XCOMP_PERM && feature == XFEATURE_XTILEDATA);
+  ++requests;
+  permitted = !refuses;
+  return permitted ? 0 : -EPERM;
+}
+
 static void clear(tile *t) { EACH(i, MOST_ROWS) EACH(j, MOST_BYTES) t->data[i][j] = 0; }
 
 static tile *valid(const uint8_t *number) {
-  REQUIRE(configured && *number < TILES && tiles[*number].rows && tiles[*number].bytes % 4 == 0);
+  REQUIRE(permitted && configured && *number < TILES && tiles[*number].rows && tiles[*number].bytes % 4 == 0);
   return &tiles[*number];
 }
 
@@ -96,6 +113,7 @@ MODEL(tilestored64, void *result, const uint8_t *number, uint8_t *const *base, c
 #define TILE_PRODUCT(name, ...) \
   MODEL(name, void *result, const uint8_t *sums, const uint8_t *lhs, const uint8_t *rhs) { \
     tile *c = valid(sums), *a = valid(lhs), *b = valid(rhs); \
+    ++products; \
     REQUIRE(c != a && c != b && a != b); \
     REQUIRE(c->rows == a->rows && c->bytes == b->bytes && a->bytes / 4 == b->rows); \
     EACH(m, c->rows) EACH(n, c->bytes / 4) { __VA_ARGS__; } \
