@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ import tilewright as tw
 from compiled import command, source
 from guarded import under_caps
 from products import assert_same, operand, operands, plans, reference
-from tilewright import architectures, mlir
+from tilewright import architectures, mlir, tensors
+from tilewright.aot.execute import Program
 from tilewright.library import library_for
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "matmul.mlir"
@@ -48,6 +50,37 @@ def test_run_on_files_and_several_threads(capsys, monkeypatch):
         "",
     )
     assert_same(np.load("r.npy"), reference(a, b) + c)
+
+
+def test_run_on_narrow_static_weights(capsys):
+    Path("f.mlir").write_text(source(fill="0.0", N=8, K=768))
+    a, b = operands("f32f32f32", 2, 8, 768)
+    np.save("a", a)
+    np.save("b", b)
+    printed = command(capsys, "run", "f.mlir", *inputs("a.npy", "b.npy", "2x8xf32=0"))[1]
+    assert_same(tensors.read(printed, "f32", a.dtype), reference(a, b))
+
+
+def test_run_starts_no_thread_if_the_limit_is_one(capsys, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "1")
+    monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("a thread was started"))
+    given = inputs("1100x1000xf32=1", "1000x300xf32=2", "1100x300xf32=3")
+    assert command(capsys, "run", EXAMPLE, *given, "--output", "r.npy")[0] == 0
+    assert (np.load("r.npy") == 2003).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes"),
+    [
+        (source(), {"M": 8192, "N": 8192, "K": 8192}),
+        (source("mmt4d"), {"M": 100, "N": 100, "K": 10**4, "M0": 3, "N0": 5, "K0": 1}),
+    ],
+    ids=["large", "generic"],
+)
+def test_run_cuts_long_products_into_parts_so_that_ctrl_c_is_seen(text, sizes):
+    (compiled,) = Program(mlir.parse(text)[0], tw.Target.host()).module.sources
+    threads, count = compiled.split(sizes, 1)
+    assert threads == 1 and count >= 4
 
 
 def test_run_picks_a_function_and_packs_four_bit_values(capsys):

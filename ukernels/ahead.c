@@ -32,8 +32,8 @@ void tw_pack_batch(tw_packer *pack, char *panels, tw_index panels_batch_stride, 
   }
 }
 
-// out = start + lhs × rhs on dense operands, for the tiles id, id + count and so on. `start` is null for
-// zeros; otherwise it is a whole operand, which may be `out`, or one element for all.
+// out = start + lhs × rhs on dense operands, for run `id` of `count` equal runs of tiles. `start` is null
+// for zeros; otherwise it is a whole operand, which may be `out`, or one element for all.
 void tw_mmt4d_workgroup(const void *lhs, const void *rhs, const char *start, char *out, tw_index start_is_whole,
                         tw_index M, tw_index N, tw_index K, tw_index M0, tw_index N0, tw_index K0, tw_index types,
                         const uint64_t *cpu_data, tw_index id, tw_index count) {
@@ -41,8 +41,10 @@ void tw_mmt4d_workgroup(const void *lhs, const void *rhs, const char *start, cha
   const tw_index element_size = tw_bytes(tw_describe_product(types).out, 1), tile_size = M0 * N0 * element_size;
   if (!tile_size) return;
   const bool is_refused = tw_tile_is_refused(flags, M0, N0, K0, cpu_data[0]);
+  // Neighbours share a panel of lhs, which stays in cache.
+  const uintptr_t length = tw_ceil_div(M * N, count), end = (id + 1) * length;
   TW_ROLLED
-  for (uintptr_t item = id; item < (uintptr_t)M * N; item += count) {
+  for (uintptr_t item = id * length; item < end && item < (uintptr_t)M * N; ++item) {
     char *tile = out + item * tile_size;
     if (start && start != out) {
       const char *from = start_is_whole ? start + item * tile_size : start;

@@ -2,8 +2,7 @@
 
 import ctypes
 import functools
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,9 +16,8 @@ from ..target import Target
 from .interface import DONE, Options
 from .module import Module
 
-# Multiplications that pay for a thread, and that one workgroup does before Ctrl-C is seen.
-_WORK_PER_THREAD = 1 << 24
-_MOST_WORK_AT_ONCE = 1 << 33
+# Elements that are copied before Ctrl-C is seen.
+_COPIED_AT_ONCE = 1 << 20
 # With a prefix, names that C would refuse can run all the same.
 _ANY_NAME = Options(prefix="run_")
 
@@ -55,23 +53,42 @@ class Program:
                 values[name] = _dense(inputs[operand.argument], interface.element(name), interface.is_mmt4d)
 
         scratch_size = self.bind("_scratch_size", values)()
-        work = math.prod(sizes.values())
-        threads = min(host.thread_count(), work // _WORK_PER_THREAD + 1)
-        count = threads * (work // (threads * _MOST_WORK_AT_ONCE) + 1)
+        threads, count = self._source.split(sizes, host.thread_count())
 
         def run_workgroup(number: int) -> None:
-            scratch = np.empty(scratch_size, np.uint8)
+            scratch = runtime.empty((scratch_size,), np.dtype(np.uint8))
             if self.bind("_dispatch", {**values, "scratch": scratch, "id": number, "count": count})() != DONE:
                 given = ", ".join(f"{axis} = {size}" for axis, size in sizes.items())
                 interface.refuse(f"{self._function.op} cannot take {given}")
 
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(run_workgroup, range(count)))
+        _run_all(run_workgroup, count, threads)
         return result
 
 
+def _run_all(run_workgroup: Callable[[int], None], count: int, threads: int) -> None:
+    if threads == 1:
+        for number in range(count):
+            run_workgroup(number)
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        list(pool.map(run_workgroup, range(count)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _copied(array: Array) -> Array:
+    copy = np.empty(array.shape, array.dtype)
+    flat, start = copy.reshape(-1), 0
+    for part in np.nditer(array, ["external_loop", "buffered"], order="C", buffersize=_COPIED_AT_ONCE):
+        flat[start : start + len(part)] = part
+        start += len(part)
+    return copy
+
+
 def _dense(array: Array, element: Element, packs_nibbles: bool) -> Array:
-    array = np.require(array, requirements=("C", "A"))
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        array = _copied(array)
     if element.bits < 8 and packs_nibbles:
         nibbles = np.append(array.view(np.uint8) & 15, np.zeros(array.size % 2, np.uint8))
         array = nibbles[::2] | nibbles[1::2] << 4

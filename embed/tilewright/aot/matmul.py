@@ -3,7 +3,7 @@
 Each kernel is compiled once. What its plans agree on is constant, and the rest comes from a table.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from .. import dispatch, kernels, permission, strategy
 from ..choices import CACHE_LINE
@@ -32,6 +32,9 @@ _PACKER_PARAMETERS = (
     "K0",
 )
 _STAGE_BYTES = 256 << 10
+# A workgroup with fewer rows or columns than this spends much of its time on fetching the other operand.
+_THIN_SHARE = 128
+_MOST_HALVINGS = 3
 
 
 class MatmulSource(Source):
@@ -66,6 +69,13 @@ class MatmulSource(Source):
         if interface.options.prepacked:
             self._write_packed_size()
             self._write_pack()
+
+    def split(self, sizes: Mapping[str, int], most_threads: int) -> tuple[int, int]:
+        extents = Sizes(*(sizes.get(axis, 1) for axis in "MNKB"))
+        plan = strategy.plan(self.operation, extents, self.interface.target, threads=most_threads)
+        # So that _share_out can halve it.
+        multiple = 1 << _MOST_HALVINGS if plan.items > 4 << _MOST_HALVINGS else 1
+        return plan.threads, -(-plan.items // multiple) * multiple
 
     def _levels(self, body: Body) -> Iterator[tuple[Level, str]]:
         """Each level, and whether the CPU has its features."""
@@ -288,8 +298,15 @@ class MatmulSource(Source):
         fields["block_batch"] = body.ceil_div(fields["batch"], "%count")
         parts = body.ceil_div("%count", fields["batch"])
         is_tall = body.compare("sgt", fields["m"], fields["n"])
-        share = body.ceil_div(body.select(is_tall, fields["m"], fields["n"]), parts)
-        rows, columns = body.select(is_tall, share, fields["m"]), body.select(is_tall, fields["n"], share)
+        longer, shorter = (body.select(is_tall, fields[a], fields[b]) for a, b in ("mn", "nm"))
+        # The longer side is cut into parts. While those would be thin, the other side is halved instead.
+        for _ in range(_MOST_HALVINGS):
+            is_even = body.compare("eq", body.arithmetic("urem", parts, 2), 0)
+            is_thin = body.compare("slt", longer, body.product(parts, _THIN_SHARE))
+            halves = body.all([is_even, is_thin, body.compare("sge", shorter, 4 * _THIN_SHARE)])
+            parts, shorter = (body.select(halves, body.ceil_div(size, 2), size) for size in (parts, shorter))
+        share = body.ceil_div(longer, parts)
+        rows, columns = body.select(is_tall, share, shorter), body.select(is_tall, shorter, share)
         fields["block_m"] = body.minimum(fields["block_m"], body.round_up(rows, kernel.m0))
         fields["block_n"] = body.minimum(fields["block_n"], body.round_up(columns, kernel.n0))
 

@@ -1,6 +1,9 @@
 """The IR of a product of packed operands."""
 
-from .. import kernels
+import math
+from collections.abc import Mapping
+
+from .. import kernels, strategy
 from ..linker import CPU_DATA
 from .interface import DONE
 from .source import Source
@@ -8,6 +11,8 @@ from .source import Source
 _TILE_AXES = ("M0", "N0", "K0")
 # As the kernel contract has it.
 _TILE_LIMIT = 1 << 15
+# Of the slowest tile, the generic one, whose every add waits for the one before.
+_CYCLES_PER_MULTIPLY = 4
 
 
 class Mmt4dSource(Source):
@@ -34,6 +39,11 @@ class Mmt4dSource(Source):
         ]
         body.do(self.library_call("tw_mmt4d_workgroup", arguments))
         self.define(body, f"ret i32 {DONE}")
+
+    def split(self, sizes: Mapping[str, int], most_threads: int) -> tuple[int, int]:
+        multiplies = math.prod(max(size, 1) for size in sizes.values())
+        threads, items, _ = strategy.share(multiplies * _CYCLES_PER_MULTIPLY, most_threads)
+        return threads, items
 
     @property
     def _per_byte(self) -> int:

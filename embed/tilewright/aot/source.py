@@ -1,7 +1,7 @@
 """The IR that every kind of function has: its checks, and the call that does all the work on one thread."""
 
 import abc
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from . import ir
 from .interface import BAD_SIZE, Interface
@@ -25,6 +25,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def write(self) -> None:
         """Define all of the interface's exports but the one that `define_whole` does."""
+
+    @abc.abstractmethod
+    def split(self, sizes: Mapping[str, int], most_threads: int) -> tuple[int, int]:
+        """The threads that pay at these sizes, and enough workgroups for Ctrl-C to be seen between them."""
 
     def export(self, suffix: str, result: str = "i32") -> Body:
         interface = self.interface
