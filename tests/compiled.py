@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from products import operand
-from tilewright import cli, mlir
+from tilewright import architectures, cli, mlir
 from tilewright.aot.interface import DONE, Options
 from tilewright.aot.module import Module
 from tilewright.dtypes import dtype_of
 from tilewright.target import Target
 from tools import harness
+from tools.harness import machines
 
 PLAIN = Options()
 
@@ -37,6 +38,16 @@ def command(capsys, *words):
     except SystemExit as exit:
         status = exit.code
     return status, *capsys.readouterr()
+
+
+def foreign_targets():
+    """Each ABI's baseline, and the most that QEMU has, short of the matrix units."""
+    for arch in architectures.names():
+        if machine := machines.described().get(arch):
+            yield from (Target(arch, abi=abi) for abi in architectures.facts_of(arch)["abis"])
+            known = Target(arch)._facts["cpu_data"]
+            features = [name for name in machine["emulated"] if name in known and not name.startswith("sme")]
+            yield Target(arch, features=features)
 
 
 def expected(function, arrays):

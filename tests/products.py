@@ -11,6 +11,18 @@ import tilewright as tw
 from tilewright import api, dtypes, launch
 from tilewright.library import library_for
 
+LESSER_CPUS = {
+    "x86_64": ("x86-64", "sandybridge", "haswell", "skylake-avx512", "cascadelake"),
+    "arm_64": ("generic", "cortex-a76"),
+}
+
+
+def lesser_cpus():
+    """The names of older CPUs whose code runs on this one."""
+    host = tw.Target.host()
+    lesser = (tw.Target(host.arch, cpu=cpu) for cpu in LESSER_CPUS.get(host.arch, ()))
+    return [each.cpu for each in lesser if each.features - {"64bit"} <= host.features]
+
 
 def host_products():
     """The products that tw.matmul offers, by name."""

@@ -6,13 +6,12 @@ import itertools
 import numpy as np
 import pytest
 
-from compiled import Compiled, expected, source, stored
+from compiled import Compiled, expected, foreign_targets, source, stored
 from products import operand
-from tilewright import architectures, kernels
+from tilewright import kernels
 from tilewright.aot.interface import BAD_SIZE, NO_SCRATCH, Options
 from tilewright.library import GENERIC, library_for
 from tilewright.target import Target
-from tools.harness import machines
 
 slow = pytest.mark.slow
 # Tiny, skinny, and past every block, with edges.
@@ -86,6 +85,16 @@ def test_workgroups_share_the_result(count):
     scratch = np.zeros(compiled.source.most_scratch, np.uint8)
     compiled.run(("_dispatch", case | {"scratch": scratch, "id": 0, "count": count}))
     assert 0.5 / count < np.isfinite(case["result"]).mean() < 1.5 / count
+
+
+def test_many_workgroups_get_blocks_and_not_thin_strips():
+    compiled, sizes = dynamic(), sizes_of((1100, 1030, 3))
+    case = sizes | compiled.arrays(sizes) | {"scratch": np.zeros(compiled.source.most_scratch, np.uint8)}
+    compiled.run(("_dispatch", case | {"id": 0, "count": 32}))
+    written = np.isfinite(case["result"])
+    assert 100 < written.any(0).sum() < 300 and 100 < written.any(1).sum() < 300
+    compiled.compute(case, count=12)
+    np.testing.assert_array_equal(case["result"], expected(compiled.interface.function, case))
 
 
 def test_scratch_for_some_sizes_is_enough_for_smaller_ones():
@@ -221,16 +230,6 @@ def test_a_portable_function_follows_cpu_data(types):
     assert kernels.best(compiled.interface.product, host, 23, 70).tile.name in compiled.linked.tiles
     for word in (0, host.cpu_data):
         compiled.check((23, 70, 150), cpu_data=np.array([word, *[0] * 7], np.uint64))
-
-
-def foreign_targets():
-    """Each ABI's baseline, and the most that QEMU has, short of the matrix units."""
-    for arch in architectures.names():
-        if machine := machines.described().get(arch):
-            yield from (Target(arch, abi=abi) for abi in architectures.facts_of(arch)["abis"])
-            known = Target(arch)._facts["cpu_data"]
-            features = [name for name in machine["emulated"] if name in known and not name.startswith("sme")]
-            yield Target(arch, features=features)
 
 
 @slow

@@ -16,13 +16,9 @@ from hypothesis import strategies as st
 
 import tilewright as tw
 from guarded import guarded
-from products import environment, host_products, operand, plans, reference
+from products import assert_same, environment, host_products, lesser_cpus, operand, plans, reference
 from tilewright import choices, dtypes, kernels, tuning
 
-LESSER_CPUS = {
-    "x86_64": ("x86-64", "sandybridge", "haswell", "skylake-avx512", "cascadelake"),
-    "arm_64": ("generic", "cortex-a76"),
-}
 # Each puts an end of the array against a guard page.
 LAYOUTS = {
     "rows": lambda x: guarded(x),
@@ -33,12 +29,6 @@ LAYOUTS = {
     "reversed": lambda x: guarded(x[..., ::-1, :])[..., ::-1, :],
 }
 extents = st.just(1) | st.integers(0, 9) | st.integers(10, 70) | st.integers(71, 330)
-
-
-def cpus():
-    host = tw.Target.host()
-    lesser = (tw.Target(host.arch, cpu=cpu) for cpu in LESSER_CPUS.get(host.arch, ()))
-    return ["", *(each.cpu for each in lesser if each.features - {"64bit"} <= host.features)]
 
 
 def any_choice(draw):
@@ -54,11 +44,11 @@ def any_choice(draw):
     return mock.patch.object(tuning, "lookup", lookup)
 
 
-def with_epilogue(sums, steps, dtype):
+def with_epilogue(sums, steps, dtype, acc_layout):
     """The options for these steps, and what they make of `sums`."""
     options, columns = {}, sums.shape[-1]
     if "acc" in steps:
-        options["acc"] = guarded(operand(sums.shape, sums.dtype, 3))
+        options["acc"] = LAYOUTS[acc_layout](operand(sums.shape, sums.dtype, 3))
         sums = sums + options["acc"]
     if "bias" in steps:
         options["bias"] = guarded(operand(columns, sums.dtype, 4))
@@ -87,13 +77,14 @@ def with_epilogue(sums, steps, dtype):
 def check_one_kind_of_product(data):
     draw = data.draw
     product = host_products()[draw(st.sampled_from(sorted(host_products())))]
-    lhs_layout, rhs_layout, out_layout = (
-        draw(st.sampled_from([*LAYOUTS, *others])) for others in ([], ["prepacked"] * 2, ["new", "acc"] * 2)
+    lhs_layout, acc_layout, rhs_layout, out_layout = (
+        draw(st.sampled_from([*LAYOUTS, *others]))
+        for others in ([], [], ["prepacked"] * 2, ["new", "acc"] * 2)
     )
     steps = draw(st.sets(st.sampled_from(["acc", "bias", "scale", "zero_point", "clamp"])))
     out_dtype = draw(st.sampled_from([None, None, None, "float32", "float16", "bfloat16", "int8", "uint8"]))
     tuned = any_choice(draw) if draw(st.booleans()) else contextlib.nullcontext()
-    with environment(TILEWRIGHT_CPU=draw(st.sampled_from(cpus()))), tuned, plans() as seen:
+    with environment(TILEWRIGHT_CPU=draw(st.sampled_from(["", *lesser_cpus()]))), tuned, plans() as seen:
         # Compiling takes far longer than a product, so each kind gets several shapes.
         for _ in range(4):
             m, n, k = draw(extents), draw(extents), draw(extents | st.integers(1000, 2600))
@@ -101,7 +92,7 @@ def check_one_kind_of_product(data):
             shares_rhs = rhs_layout == "prepacked" or draw(st.booleans())
             a = operand((*batch, m, k), dtypes.dtype_of(product.lhs), 1)
             b = operand((k, n) if shares_rhs else (*batch, k, n), dtypes.dtype_of(product.rhs), 2)
-            options, expected = with_epilogue(reference(a, b), steps, out_dtype)
+            options, expected = with_epilogue(reference(a, b), steps, out_dtype, acc_layout)
             rhs = tw.pack_rhs(b, lhs_dtype=a.dtype) if rhs_layout == "prepacked" else LAYOUTS[rhs_layout](b)
             if out_layout in LAYOUTS:
                 options["out"] = LAYOUTS[out_layout](np.full_like(expected, 77))
@@ -118,6 +109,13 @@ def check_one_kind_of_product(data):
 
 def run_examples(number, count):
     settings(max_examples=count)(seed(number)(given(st.data())(check_one_kind_of_product)))()
+
+
+@pytest.mark.parametrize(("acc_layout", "out_dtype"), [("padded", None), ("rows", "float16")])
+def test_a_batch_whose_addend_and_output_have_different_strides(acc_layout, out_dtype):
+    a, b = operand((3, 5, 9), np.float32, 1), operand((3, 9, 7), np.float32, 2)
+    options, expected = with_epilogue(reference(a, b), {"acc"}, out_dtype, acc_layout)
+    assert_same(tw.matmul(a, b, out_dtype=expected.dtype, **options), expected)
 
 
 def test_a_few_kinds():
