@@ -138,6 +138,27 @@ def test_every_tile(target, product, tiles):
         assert_product(rows[:, :-3], a, b, acc)
 
 
+def atoms():
+    """One family for each instruction set and product, if the default run leaves out its test above."""
+    first = {}
+    for family in families():
+        first.setdefault((family.values[2][0].isa, family.values[1].name), family)
+    return [pytest.param(*family.values[:2], id=family.id) for family in first.values() if family.marks]
+
+
+@pytest.mark.parametrize(("target", "product"), atoms())
+def test_every_atom(target, product):
+    m, n, k = 1, 35, 200
+    constants = {"FLAGS": product.code, "epilogue": "null", "M": m, "block": 64}
+    linked = Linked(module(wrapper("f", "matmul_quantized", target, **constants)), target, quick=True)
+    assert linked.tiles == (product_call.tile_for(product, target, m).name,)
+    a, b, weights = case(m, n, k, product.rhs.bits, 64)
+    out = np.full((m, n), np.nan, np.float32)
+    scratch = np.full(defined("TW_QUANTIZED_LEAST_SCRATCH"), 255, np.uint8)
+    assert run(linked, [Call("f", [a, k, weights, out, n, n, k, scratch, scratch.size])]) == [0]
+    assert_product(out, a, b, 0)
+
+
 def test_c_and_python_choose_the_same_tile():
     product = library_for(HOST).quantized["s8u4f32"]
     for m in (1, 2, 100):

@@ -4,7 +4,7 @@ import pytest
 
 from tilewright import Target
 from tilewright.library import GENERIC, library_for
-from tools import harness
+from tools import harness, specs
 from tools.harness import final, loops, machines, table
 
 BATCHES = harness.batches()
@@ -46,13 +46,38 @@ def test_the_final_code_of_a_matmul(batch, capfd):
     assert capfd.readouterr().err == ""
 
 
-@each([batch for batch in DISTINCT if batch.tiles[0].op == "mmt4d" and batch.tiles[0].isa != GENERIC])
-def test_a_sample(batch):
-    """One tile, of a type that differs from batch to batch."""
-    listed = [tile for tile in batch.tiles if not tile.derived]
-    batch = batch.only([listed[len(batch.name) % len(listed)]])
+def atom_of(batch, tile):
+    return batch.target.arch, tile.isa, tile.types, tile.atom, tile.instruction
+
+
+def one_tile_for_each_atom():
+    """The tile that compiles soonest, among those that have several rows of atoms if any do."""
+    tiles = [(batch, tile) for batch in DISTINCT for tile in batch.tiles if tile.isa != GENERIC]
+    tiles.sort(key=lambda pair: (pair[1].op != "mmt4d", pair[1].shape[0] <= pair[1].atom[0], pair[1].shape))
+    chosen = {}
+    for batch, tile in tiles:
+        chosen.setdefault(atom_of(batch, tile), tile)
+    for batch in DISTINCT:
+        if own := [tile for tile in batch.tiles if chosen.get(atom_of(batch, tile)) == tile]:
+            yield batch.only(own)
+
+
+@each(list(one_tile_for_each_atom()))
+def test_every_atom(batch):
     final.inspect(batch)
     assert unless_unavailable(batch.check, machines.vector_lengths(batch.target)[0]) == batch.how
+
+
+@pytest.mark.parametrize("arch", machines.described())
+def test_no_atom_is_left_to_the_slow_run(arch):
+    """test_quantized_tiles.py has the quantised ones."""
+    tried = {atom_of(batch, tile) for batch in one_tile_for_each_atom() for tile in batch.tiles}
+    assert tried >= {
+        (arch, group.isa.name, group.product.name, atom.shape, atom.instruction)
+        for group in specs.load(arch).groups
+        for atom in group.atoms
+        if group.isa.name != GENERIC and group.isa.skeleton != "quantized"
+    }
 
 
 def test_the_harness_leaves_out_only_quantized_tiles():
