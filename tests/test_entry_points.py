@@ -5,6 +5,7 @@ import pytest
 
 import entry_points
 from entry_points import Caller
+from products import operands
 from tilewright import Target
 from tools import harness
 from tools.harness.batch import baselines
@@ -77,3 +78,35 @@ def test_what_a_strided_product_cannot_do_is_refused(caller):
 def test_info_and_query_follow_cpu_data(baseline):
     targets = dict.fromkeys(batch.target for batch in harness.batches_of(baseline))
     entry_points.check_info_and_query(Caller(Target(baseline.arch, abi=baseline.abi, portable=True)), targets)
+
+
+@pytest.mark.parametrize("earlier", [0, 0b10], ids=["clear", "divided by zero"])
+def test_sme_tiles_raise_only_the_flags_that_are_due(earlier):
+    """Entering or leaving streaming mode sets every flag in FPSR. These sums are exact, so none is due."""
+    source = """
+        // Signalling NaNs, for any lane that is used before it is written.
+        __attribute__((noinline)) static void soil_stack(void) {
+          volatile uint32_t words[16384];
+          for (int i = 0; i < 16384; ++i) words[i] = 0x7f800001;
+        }
+        __attribute__((noinline)) void packed(void *a, void *b, void *c, word K) {
+          tw_mmt4d(a, 0, 0, b, 0, 0, c, 0, 0, 1, 1, K, 32, 32, 1, TW_F32F32F32, tw_cpu_data);
+        }
+        __attribute__((noinline)) void strided(void *a, void *b, void *c, word K) {
+          tw_matmul_strided(a, K, b, 21, c, 21, 9, 21, K, TW_F32F32F32 | TW_ACCUMULATE, 0, tw_cpu_data);
+        }
+        word flags_after(word is_packed, word earlier, void *a, void *b, void *c, word K) {
+          soil_stack();
+          __builtin_arm_wsr64("fpsr", earlier);
+          (is_packed ? packed : strided)(a, b, c, K);
+          return __builtin_arm_rsr64("fpsr");
+        }"""
+    (a, b), (c, d) = operands("f32f32f32", 32, 32, 5), operands("f32f32f32", 9, 21, 5)
+    tile, matrix = np.zeros((32, 32), np.float32), np.ones((9, 21), np.float32)
+    calls = [
+        harness.Call("flags_after", [1, earlier, a.T.copy(), b, tile, 5]),
+        harness.Call("flags_after", [0, earlier, c, d, matrix, 5]),
+    ]
+    assert Caller(Target("arm_64", features="sme")).run(source, calls) == [earlier] * 2
+    np.testing.assert_array_equal(tile, a @ b)
+    np.testing.assert_array_equal(matrix, c @ d + 1)

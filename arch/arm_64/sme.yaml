@@ -6,6 +6,9 @@ include: [sme.h]
 vector_bits: 512
 registers: 4
 attributes: __arm_locally_streaming
+# A change of mode sets every floating-point flag, and the instructions on ZA raise none.
+save: const uint64_t status = __builtin_arm_rsr64("fpsr")
+restore: __builtin_arm_wsr64("fpsr", status)
 enter: tw_take_za()
 leave: tw_za_off()
 zero: svzero_za()
