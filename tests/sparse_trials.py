@@ -43,6 +43,7 @@ class Trial:
         strides = {"x_stride": x_used + padding[0], "y_stride": self._used + padding[1]}
         self.kernel = kernel = tw.sparse_kernel(matrix, side=side, outer=outer, **strides, **options)
         self.x, self.y = x, y = random(kernel.x_shape, kernel.dtype), random(kernel.y_shape, kernel.dtype, 1)
+        x[..., -1], y[..., -1] = x[..., 0], y[..., 0]
         x[:, x_used:] = np.nan
         unread = np.flatnonzero(abs(matrix).sum(axis=int(side == "right")) == 0)
         x[(unread,) if side == "left" else (slice(None), unread)] = np.nan
@@ -57,4 +58,5 @@ class Trial:
 
     def verify(self, y):
         assert_close(y, self._expected)
+        np.testing.assert_array_equal(y[..., -1], y[..., 0], "equal runs must give the same bits")
         np.testing.assert_array_equal(y[:, self._used :], self._expected[:, self._used :])

@@ -6,6 +6,7 @@ import io
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,8 +19,8 @@ from llvmlite import binding
 import tilewright as tw
 from guarded import guarded
 from sparse_trials import DATA, LARGE, SMALL, Trial, assert_close, needs_data, random, reference
-from tilewright import jit
-from tilewright.sparse import schedule
+from tilewright import jit, runtime
+from tilewright.sparse import caller, schedule
 from tilewright.sparse.looped import Looped
 from tilewright.sparse.unrolled import Unrolled
 
@@ -98,6 +99,7 @@ def products(draw):
         "dtype": draw(st.sampled_from(["float32", "float64"])),
         "accumulate": draw(st.booleans()),
         "runtime_values": draw(st.booleans()),
+        "regroup": draw(st.booleans()),
         "method": draw(st.sampled_from(["auto", "sparse", "dense"])),
     }
 
@@ -125,9 +127,88 @@ def test_values_of_one_size_share_a_multiplication(size, runs):
     signs = np.random.default_rng(0).choice([-1, 1], size)
     halves = np.random.default_rng(1).integers(-9, 10, (size // 2, size)).repeat(2, axis=0)
     matrix = signs[:, None] * halves * 0.3
-    passes = layout_of(check(matrix, runs=runs)).passes
-    assert sum(each.parts * len(each.value_of) for each in passes) < 0.7 * np.count_nonzero(matrix)
+    for kernel in (check(matrix, runs=runs, regroup=True), check(4 * matrix, runs=runs)):
+        passes = layout_of(kernel).passes
+        assert sum(each.parts * len(each.value_of) for each in passes) < 0.7 * np.count_nonzero(matrix)
     assert not any(each.additions for each in layout_of(check(matrix[:6], runtime_values=True)).passes)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("size", [0.25, 1])
+def test_sharing_overflows_only_if_asked_to(dtype, size):
+    matrix = np.array([[1, -1, 1, -1, 1, 1], [1, -1, -1, 1, 1, -1], [1, -1, 1, 1, -1, 1]]) * size
+    x = np.full((9, 3, 16), np.finfo(dtype).max * (0.6 if size < 1 else 0.3), dtype)
+    np.testing.assert_allclose(tw.sparse_kernel(matrix, dtype=dtype)(x), reference(matrix, "right", x), 1e-6)
+    assert np.isfinite(tw.sparse_kernel(matrix, dtype=dtype, regroup=True)(x)).all() == (size == 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"side": "left", "runtime_values": True},
+        {"runs": 1},
+        {"runs": 1, "x_stride": 70, "dtype": "float64", "accumulate": True},
+        {"runs": 1, "side": "left", "outer": 1, "x_stride": 3},
+    ],
+)
+def test_the_defaults_multiply_no_absent_entry(options):
+    dense, side = random((64, 64), "float64"), options.get("side", "right")
+    dense[5, 63] = dense[63, 5] = dense[:, 9] = 0
+    matrix = scipy.sparse.csr_array(dense)
+    matrix[63, 63] = 0  # stored, so it does meet the infinity
+    kernel = tw.sparse_kernel(matrix, **options)
+    x = random(kernel.x_shape, kernel.dtype)
+    finite = kernel(x)
+    used = x[:, :64] if side == "right" else x[:, : kernel.y_shape[1]]
+    used[-1, -1, 0] = np.inf
+    y, expected = kernel(x), reference(matrix, side, used)
+    assert np.isnan(expected).sum() == 1
+    assert_close(y, expected)
+    np.testing.assert_array_equal(y[np.isfinite(y)], finite[np.isfinite(y)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [((14, 12), {"regroup": True}), ((90, 70), {}), ((90, 70), {"runtime_values": True, "dtype": "float64"})],
+)
+def test_an_elements_bits_do_not_depend_on_its_place(shape, options):
+    generator = np.random.default_rng(0)
+    matrix = generator.choice([0, 0, 1.1, -1.1, 1.7], shape)
+    matrix[1::2] = matrix[1]
+    kernel = tw.sparse_kernel(matrix, side="left", outer=3, runs=43, **options)
+    y = kernel(np.broadcast_to(random((shape[1], 1, 1), kernel.dtype), kernel.x_shape))
+    assert (y == y[:, :1, :1]).all() and (y[1::2] == y[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("matrix", "options"),
+    [
+        (SMALL, {"side": "left", "outer": 1, "runs": 20_003, "accumulate": True}),
+        (SMALL, {"outer": 5001, "runs": 3, "runtime_values": True}),
+        (LARGE, {"outer": 3, "runs": 1001, "accumulate": True}),
+    ],
+)
+def test_a_large_tensor_is_done_in_slices(monkeypatch, matrix, options):
+    monkeypatch.setattr(schedule, "_SLICE_WORK", 15_000)
+    with mock.patch.object(runtime, "prepare", wraps=runtime.prepare) as prepare:
+        trial = Trial(matrix, **options)
+        pair = trial.kernel(np.stack([trial.x] * 2), out=np.stack([trial.y] * 2), values=trial.values)
+    assert prepare.call_args.kwargs["items"] > 4
+    for y in pair:
+        trial.verify(y)
+
+
+def test_the_dense_method_refuses_to_store_too_many_zeros():
+    with pytest.raises(ValueError, match="dense method would store 400000000 entries, past the limit"):
+        tw.sparse_kernel(scipy.sparse.eye_array(20_000), method="dense")
+
+
+def test_far_outputs_do_not_fill_the_gap_between_them():
+    matrix = scipy.sparse.lil_array((300, 60_000))
+    matrix[:, [0, -1]] = 1
+    kernel = tw.sparse_kernel(matrix, runs=1, outer=1, method="dense", accumulate=True)
+    assert len(kernel.bitcode) < 100_000
 
 
 def test_infinite_values_are_not_shared():
@@ -150,7 +231,8 @@ def test_the_lesser_cpu_that_the_environment_names(monkeypatch):
 
 def test_the_automatic_choice():
     nearly_full = np.ones((50, 50)) - np.eye(50)
-    assert check(nearly_full).method == "dense"
+    assert check(nearly_full).method == "sparse"
+    assert tw.sparse_kernel(nearly_full + 2).method == "dense"
     assert tw.sparse_kernel(LARGE).method == "sparse"
     assert tw.sparse_kernel(LARGE, runs=1).method == "dense"
     assert tw.sparse_kernel(np.eye(50), runs=1).method == "sparse"
@@ -215,6 +297,31 @@ def test_an_explicit_zero_takes_a_value():
     assert kernel([[[1]], [[10]]], values=[3, 5]).ravel().tolist() == [30, 5]
 
 
+def stored_out_of_order():
+    square = scipy.sparse.csr_array(LARGE[:9, :9])
+    duplicated = ([1.0, 2, 0, 4], [1, 1, 0, 0], [0, 2, 4])
+    yield from (square @ square, square.tocsc(), square.T.tocoo(), square[:8, :8].tobsr((2, 2)))
+    yield from (scipy.sparse.csr_array(duplicated), scipy.sparse.csc_matrix(duplicated))
+
+
+@pytest.mark.parametrize("matrix", list(stored_out_of_order()), ids=lambda matrix: matrix.format)
+def test_values_in_the_order_of_another_format_are_refused(matrix):
+    matrix = matrix.copy()
+    kernel = tw.sparse_kernel(matrix, runs=4, outer=1, runtime_values=True)
+    x = random(kernel.x_shape)
+    for each in (kernel, pickle.loads(pickle.dumps(kernel))):
+        with pytest.raises(
+            ValueError, match=r"values must be in CSR order, .* (has duplicate|is not stored)"
+        ):
+            each(x, values=matrix.data.ravel())
+    assert_close(kernel(x), reference(matrix, "right", x))
+    advised = matrix.tocsr()
+    advised.sum_duplicates()
+    for form in (advised, advised.tocoo()):
+        y = tw.sparse_kernel(form, runs=4, outer=1)(x, values=2 * form.data)
+        assert_close(y, 2 * reference(matrix, "right", x))
+
+
 def test_accumulating_without_out_starts_from_zero():
     kernel = tw.sparse_kernel(SMALL, runs=4, outer=2, accumulate=True)
     x = random(kernel.x_shape)
@@ -238,7 +345,8 @@ def misaligned(array):
         lambda a: a[::-1],
     ],
 )
-def test_arrays_in_any_layout(kernel, odd):
+def test_arrays_in_any_layout(kernel, odd, monkeypatch):
+    monkeypatch.setattr(caller, "_ELEMENTS_PER_COPY", 10)
     x, out = odd(random((3, 2, 3, 4))), odd(random((3, 2, 4, 4)))
     x.flags.writeable = False
     for _ in range(2):
@@ -374,6 +482,7 @@ def test_bad_options(options, error, message):
         ({"out": random((2, 4, 4), "float64")}, TypeError, "out must be an array of float32"),
         ({"out": np.broadcast_to(np.float32(0), (2, 4, 4))}, ValueError, "read-only"),
         ({"values": [1, 2]}, ValueError, "values must have the shape"),
+        ({"values": [1e300] * 5}, ValueError, "values holds a number that is too large for float32"),
         ({"values": [1j] * 5}, TypeError, "values is complex"),
         ({"x": random((3, 2, 3, 4)), "values": random((2, 5))}, ValueError, "leading axes"),
     ],

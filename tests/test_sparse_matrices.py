@@ -1,10 +1,14 @@
 """Matrix Market files and the other forms that a matrix comes in."""
 
+import bz2
+import gzip
+
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 
-from tilewright.sparse.matrices import MAX_ENTRIES, MAX_EXTENT, canonical
+from tilewright.sparse.matrices import MAX_ENTRIES, MAX_EXTENT, MAX_FILE_BYTES, canonical
 
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = GENERAL + "% a comment\n2 3 3\n1 1 1.5\n2 3 -250\n1 2 4\n"
@@ -12,8 +16,8 @@ CLEAN = GENERAL + "% a comment\n2 3 3\n1 1 1.5\n2 3 -250\n1 2 4\n"
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
-        path = tmp_path / "operator.mtx"
+    def read(content, suffix=""):
+        path = tmp_path / f"operator.mtx{suffix}"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return canonical(path)
 
@@ -34,6 +38,8 @@ def read(tmp_path):
         CLEAN.replace("general", "general%"),
         CLEAN.replace("-250", "-2.5D+02").replace("1.5", "+1.5"),
         CLEAN + "% the end\n",
+        CLEAN.replace("a comment", "by Müller\x85 1 1 1").encode("latin-1"),
+        CLEAN.replace("a comment", "by Åsa"),
     ],
 )
 def test_files_as_people_save_them(read, text):
@@ -79,12 +85,40 @@ def test_each_form(read, kind, body, expected):
         (GENERAL.replace("real", "complex") + "2 2 1\n1 1 1 1\n", ":1: .*not supported"),
         (GENERAL.replace("general", "symmetric") + "2 3 0\n", ":2: a symmetric matrix must be square"),
         (GENERAL.replace("general", "symmetric") + "2 2 2\n1 2 1\n2 1 1\n", ":4: .*only one side"),
-        (CLEAN.encode("utf-16"), ": byte 0 is not UTF-8"),
+        (CLEAN.encode("utf-16"), ":1: expected .* in ASCII or UTF-8"),
+        (GENERAL.encode() + b"2 2 1\n1 1 1\xa0000\n", ":3: expected a row"),
+        (
+            GENERAL.replace("real", "unsigned-integer") + "2 2 1\n1 1 -1\n",
+            ":3: expected .* an unsigned integer",
+        ),
+        (GENERAL.replace("real general", "unsigned-integer skew-symmetric"), ":1: unsigned integers cannot"),
     ],
 )
 def test_malformed_files_are_named(read, content, message):
     with pytest.raises(ValueError, match=r"operator\.mtx" + message):
         read(content)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.coo_array])
+@pytest.mark.parametrize("dtype", [np.uint32, np.uint64, np.int64])
+def test_integers_as_scipy_writes_them(tmp_path, form, dtype):
+    matrix = np.array([[np.iinfo(dtype).max, 0, 3], [np.iinfo(dtype).min, 7, 0]], dtype)
+    scipy.io.mmwrite(tmp_path / "operator.mtx", form(matrix))
+    assert (canonical(tmp_path / "operator.mtx").toarray() == matrix.astype(float)).all()
+
+
+@pytest.mark.parametrize(("suffix", "compress"), [(".gz", gzip.compress), (".bz2", bz2.compress)])
+def test_compressed_files(read, suffix, compress):
+    packed = compress(CLEAN.encode())
+    assert read(packed, suffix).toarray().tolist() == [[1.5, 4, 0], [0, 0, -250]]
+    for damaged in (packed[:-9], packed[:20] + bytes(9) + packed[29:], CLEAN):
+        with pytest.raises(ValueError, match=rf"operator\.mtx\{suffix}: cannot be decompressed"):
+            read(damaged, suffix)
+
+
+def test_the_limit_holds_for_decompressed_bytes(read):
+    with pytest.raises(ValueError, match=r"operator\.mtx\.gz: decompresses to more than the limit"):
+        read(gzip.compress(CLEAN.encode()) + gzip.compress(b" " * (MAX_FILE_BYTES // 64)) * 64, ".gz")
 
 
 def test_a_missing_file_is_named(tmp_path):

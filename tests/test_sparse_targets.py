@@ -84,6 +84,9 @@ def test_each_kind_of_code(name):
         {"matrix": LARGE, "runs": 5, "outer": 2, "accumulate": True},
         {"matrix": LARGE, "side": "left", "runs": 261, "outer": 1, "dtype": "float64"},
         {"matrix": LARGE[:6, :21], "runs": 1, "outer": 2, "method": "dense"},
+        # Dense by choice: for a finite x, and for one with NaN in an input that no entry reads.
+        {"matrix": np.triu(random((7, 16), "float64")), "runs": 1, "outer": 2},
+        {"matrix": np.triu(random((7, 16), "float64")) * (np.arange(7) != 3)[:, None], "runs": 1, "outer": 2},
     ]
     run_all(target_named(name), cases)
 
@@ -107,6 +110,15 @@ def test_a_sample_of_real_operators(name):
 @pytest.mark.parametrize("arch", ["wasm32", "et_soc1"])
 def test_targets_that_are_only_compiled(arch):
     assert re.search(r"f32(x4)?\.mul|fmadd\.s", tw.sparse_kernel(SMALL, target=tw.Target(arch)).assembly)
+
+
+@pytest.mark.parametrize(
+    ("arch", "features", "scalar"),
+    [("arm_32", "+neon", r"v(mla|mul)\.f32\s+s"), ("wasm32", "+simd128,+relaxed-simd", r"f32(x4)?\.mul")],
+)
+def test_the_last_run_gets_the_arithmetic_of_the_others(arch, features, scalar):
+    kernel = tw.sparse_kernel(LARGE[:9, :9], runs=97, outer=1, target=tw.Target(arch, features=features))
+    assert not re.search(scalar, kernel.assembly)
 
 
 def test_a_kernel_for_another_machine_is_not_called():

@@ -18,7 +18,6 @@ from tqdm import tqdm
 from .. import jit
 from ..errors import InputError
 from ..sparse import sparse_kernel
-from ..sparse.caller import Caller
 from ..sparse.kernel import DTYPES
 from ..sparse.matrices import canonical
 from ..sparse.vectors import best_unit
@@ -123,7 +122,7 @@ class Race:
     def __init__(self, case: Case, dtype: np.dtype[np.floating], peer: Libxsmm) -> None:
         runs = case.columns or best_unit(Target.host(), dtype).lanes
         options = {key: getattr(case, key) for key in ("side", "outer", "accumulate", "runtime_values")}
-        self._kernel = kernel = sparse_kernel(case.matrix, runs=runs, dtype=dtype, **options)
+        kernel = sparse_kernel(case.matrix, runs=runs, dtype=dtype, **options)
         self._flops = 2 * case.matrix.nnz * case.outer * runs
         random = np.random.default_rng(0)
         x = aligned(random.uniform(-1, 1, kernel.x_shape).astype(dtype))
@@ -138,8 +137,8 @@ class Race:
             _repeated(call, 1)()
             return bool(np.abs(y - expected).max() <= 100 * np.finfo(dtype).eps * np.abs(expected).max())
 
-        address = kernel._caller(baked=not case.runtime_values).code[Caller.KERNEL]
-        ours = (address, x, y, aligned(case.matrix.data.astype(dtype)))
+        self._code = jit.load(kernel._source(kernel.name, kernel._product), [kernel.name])
+        ours = (self._code[kernel.name], x, y, aligned(case.matrix.data.astype(dtype)))
         if not is_right(ours):
             raise RuntimeError(f"{case.name}: wrong result")
         if case.columns:

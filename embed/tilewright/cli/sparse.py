@@ -17,7 +17,7 @@ _DEFAULTS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, default = parser.add_argument, " (default: %(default)s)"
-    add("file", type=Path, metavar="FILE.mtx", help="the matrix, in Matrix Market form")
+    add("file", type=Path, metavar="FILE.mtx", help="the matrix, in Matrix Market form; also .gz or .bz2")
     add("--side", choices=SIDES, help="where the matrix stands" + default)
     add("--runs", type=int, metavar="N", help="the tensors' last axis" + default)
     add("--outer", type=int, metavar="N", help="the axis that the matrix leaves alone" + default)
@@ -27,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--x-stride", type=int, metavar="N", help="the length of x's middle axis, if not all of it is used")
     add("--y-stride", type=int, metavar="N", help="the same for y")
     add("--method", choices=METHODS, help="whether to skip the zeros" + default)
+    add(
+        "--regroup", action="store_true", help="share more multiplications, although huge inputs may overflow"
+    )
     add("--name", help="the function's symbol" + default)
     parser.set_defaults(**_DEFAULTS)
     options.add_target(parser)

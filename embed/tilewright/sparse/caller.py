@@ -17,12 +17,15 @@ from ..target import Target
 from .product import Product
 
 _WORK_PER_ITEM = 1 << 21  # multiply-adds and stores: enough to pay for waking a thread
+_ELEMENTS_PER_COPY = 1 << 20
+_KERNEL = "kernel"
 _ARGUMENTS = ("y", "x", "values", "y_step", "x_step", "values_step", "total", "share")
 
 
-def _workgroup(kernel: str, word: str, baked: bool) -> str:
-    """Calls `kernel` on the `share` tensors of one work item."""
-    operands = ("x", "y") if baked else ("x", "y", "values")
+def _workgroup(kernel: str, word: str, product: Product) -> str:
+    """Calls `kernel` on the `share` tensors of one work item, or on one slice of a tensor."""
+    operands = ("x", "y") if product.baked else ("x", "y", "values")
+    passed = [f"ptr %{name}.i" for name in operands] + ["i64 %slice.wide"] * (product.slices > 1)
     loads = "".join(
         f"  %{name}.at = getelementptr {word}, ptr %arguments, i32 {place}\n"
         f"  %{name} = load {'ptr' if name in operands else word}, ptr %{name}.at\n"
@@ -36,13 +39,16 @@ def _workgroup(kernel: str, word: str, baked: bool) -> str:
     return f"""
 define i32 @workgroup(ptr %arguments, {word} %id, {word} %count, ptr %scratch) nounwind {{
 entry:
-{loads}  %first = mul {word} %id, %share
+{loads}  %tensors = udiv {word} %id, {product.slices}
+  %slice = urem {word} %id, {product.slices}
+  %slice.wide = {"bitcast" if word == "i64" else "zext"} {word} %slice to i64
+  %first = mul {word} %tensors, %share
   %limit = add {word} %first, %share
   %end = call {word} @llvm.umin.{word}({word} %limit, {word} %total)
   br label %loop
 loop:
   %i = phi {word} [%first, %entry], [%next, %loop]
-{addresses}  call void @{kernel}({", ".join(f"ptr %{name}.i" for name in operands)}) noinline
+{addresses}  call void @{kernel}({", ".join(passed)}) noinline
   %next = add {word} %i, 1
   %more = icmp ult {word} %next, %end
   br i1 %more, label %loop, label %done
@@ -52,27 +58,40 @@ done:
 """
 
 
-class Caller:
-    KERNEL = "kernel"
+def _copy(to: Array, source: ArrayLike) -> Array:
+    """Fills `to`, with the pauses in which Python sees Ctrl-C."""
+    source = np.broadcast_to(source, to.shape)
+    if to.size <= _ELEMENTS_PER_COPY:
+        to[...] = source
+    elif len(to) == 1:
+        _copy(to[0], source[0])
+    else:
+        for half in (slice(len(to) // 2), slice(len(to) // 2, None)):
+            _copy(to[half], source[half])
+    return to
 
+
+class Caller:
     def __init__(
         self,
         identity: str,
         source: Callable[[str], str],
         product: Product,
+        work: int,
         x_shape: tuple[int, ...],
         y_shape: tuple[int, ...],
     ) -> None:
         """`source(name)` gives the kernel's module, and is called only if `identity` is not in the cache."""
         self._x_shape, self._y_shape, self._nnz = x_shape, y_shape, len(product.values)
         self._dtype = product.values.dtype
-        vectors = product.outer * product.runs
-        self._share = -(-_WORK_PER_ITEM // max(1, vectors * (product.entries + len(product.rows))))
-        self._writes_all = not product.accumulate and vectors * len(product.rows) == prod(y_shape)
+        self._slices = product.slices
+        self._share = 1 if product.slices > 1 else -(-_WORK_PER_ITEM // max(1, work))
+        written = product.outer * product.runs * len(product.rows)
+        self._writes_all = not product.accumulate and written == prod(y_shape)
         host = Target.host()
-        workgroup = _workgroup(self.KERNEL, word_type(host), product.baked)
-        code = jit.compiled(identity, lambda: source(self.KERNEL) + workgroup, host)
-        self.code = jit.Code(code, [self.KERNEL, "workgroup"])
+        workgroup = _workgroup(_KERNEL, word_type(host), product)
+        code = jit.compiled(identity, lambda: source(_KERNEL) + workgroup, host)
+        self._code = jit.Code(code, ["workgroup"])
         self._calls: dict[bytes, runtime.Call] = {}
         self._builtins = runtime.builtins()
 
@@ -95,12 +114,14 @@ class Caller:
         shape = (*leading, *self._y_shape)
         y = self._output(out, shape)
         if y.size:
-            x, x_step = self._spread(x, leading, 3, y)
-            values, values_step = (None, 0) if values is None else self._spread(values, leading, 1, y)
+            x, x_step = self._spread("x", x, leading, 3, y)
+            values, values_step = (
+                (None, 0) if values is None else self._spread("values", values, leading, 1, y)
+            )
             total = prod(leading)
-            items = -(-total // self._share)
+            items = -(-total // self._share) * self._slices
             call = runtime.prepare(
-                self.code["workgroup"],
+                self._code["workgroup"],
                 [0, 0, 0, y.nbytes // total, x_step, values_step, total, self._share],
                 [
                     None if array is None else runtime.Operand(place, array)
@@ -110,7 +131,7 @@ class Caller:
                 threads=min(items, thread_count()),
                 brief=total < self._share,
                 result=(shape, self._dtype),
-                owners=self.code,
+                owners=self._code,
             )
             self._builtins.run(call, y, x, values)
             if (
@@ -137,9 +158,7 @@ class Caller:
         """`out` itself if the kernel can write to it, or else an array that stands in for it."""
         if out is None:
             y = runtime.empty(shape, self._dtype)
-            if not self._writes_all:
-                y.fill(0)
-            return y
+            return y if self._writes_all else _copy(y, 0)
         if out.dtype.name != self._dtype.name:
             raise TypeError(f"out must be an array of {self._dtype}, not {out.dtype}")
         if out.shape != shape:
@@ -148,15 +167,26 @@ class Caller:
             raise InputError("out is read-only")
         if out.size and overlaps_itself(out):
             raise InputError("out has elements that share memory")
-        return np.require(out, self._dtype, ("C", "A", "E"))
+        return out if self._is_addressable(out) else self._copy_of(out)
 
-    def _spread(self, array: Array, leading: tuple[int, ...], axes: int, y: Array) -> tuple[Array, int]:
+    def _is_addressable(self, array: Array) -> bool:
+        return array.dtype == self._dtype and array.flags.c_contiguous and array.flags.aligned
+
+    def _copy_of(self, array: Array) -> Array:
+        return _copy(runtime.empty(array.shape, self._dtype), array)
+
+    def _spread(
+        self, name: str, array: Array, leading: tuple[int, ...], axes: int, y: Array
+    ) -> tuple[Array, int]:
         """An input that the kernel can read, and its step in bytes from one element to the next."""
         own, each = array.shape[:-axes], array.shape[-axes:]
         shared = prod(own) == 1
         if not shared and own != leading:
             array = np.broadcast_to(array, (*leading, *each))
-        array = np.require(array, self._dtype, ("C", "A", "E"))
-        if np.may_share_memory(array, y):
-            array = array.copy()
+        if not self._is_addressable(array) or np.may_share_memory(array, y):
+            try:
+                with np.errstate(over="raise", under="ignore", invalid="ignore"):
+                    array = self._copy_of(array)
+            except FloatingPointError:
+                raise InputError(f"{name} holds a number that is too large for {self._dtype}") from None
         return array, 0 if shared else prod(each) * self._dtype.itemsize

@@ -11,6 +11,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike, DTypeLike
 
 from .. import lazy
+from ..arrays import as_array
 from ..dtypes import named
 from ..errors import InputError
 from ..foreign_function import lacking_here
@@ -18,7 +19,7 @@ from ..linker import Linked
 from ..target import Target
 from . import schedule
 from .caller import Caller
-from .matrices import canonical
+from .matrices import MAX_ENTRIES, canonical, is_out_of_order
 from .product import Product, Rows, Strides
 from .vectors import best_unit
 
@@ -30,8 +31,10 @@ DTYPES = ("float32", "float64")
 class SparseKernel:
     """A product specialised to one matrix. It is compiled when it is first called, linked or printed."""
 
-    def __init__(self, matrix: scipy.sparse.csr_array, options: dict[str, Any]) -> None:
-        self._matrix, self._options = matrix, options
+    def __init__(self, given: Any, options: dict[str, Any]) -> None:
+        matrix = canonical(given)
+        self._is_out_of_order, self._options = is_out_of_order(given), options
+        self._matrix = given.copy() if self._is_out_of_order else matrix
         self.name: str = options["name"]
         self.dtype: np.dtype[np.floating] = np.dtype(options["dtype"])
         self.nnz: int = matrix.nnz
@@ -46,7 +49,13 @@ class SparseKernel:
             raise InputError(f"the matrix holds {lost[0]}, which is too large for {self.dtype}")
         accumulate, baked = options["accumulate"], not options["runtime_values"]
         rows = _rows(matrix, side, range(0 if accumulate else outputs))
-        self._product = Product(rows, values, baked, accumulate, options["outer"], options["runs"], x, y)
+        outer, runs, regroup = options["outer"], options["runs"], options["regroup"]
+        self._product = Product(rows, values, baked, accumulate, outer, runs, x, y, regroup)
+        if options["method"] == "dense" and self._product.dense_entries > MAX_ENTRIES:
+            raise InputError(
+                f"the dense method would store {self._product.dense_entries} entries, past the limit of "
+                f"{MAX_ENTRIES}; use the sparse method, or a matmul"
+            )
         self._unit = best_unit(self.target, self.dtype)
         self._callers: dict[bool, Caller] = {}
         self.isa = self._unit.isa
@@ -71,9 +80,23 @@ class SparseKernel:
 
     def __call__(self, x: ArrayLike, *, out: Any = None, values: ArrayLike | None = None) -> Any:
         """The product of each tensor in `x`. `values[..., nnz]` replaces the matrix's stored entries."""
+        if values is not None and self._is_out_of_order:
+            self._check_order(values)
         if values is None and not self._product.baked:
             values = self._product.values
         return self._caller(baked=values is None)(x, out, values)
+
+    def _check_order(self, values: ArrayLike) -> None:
+        """Refuses values that could be the matrix's `data`, as nothing tells which order they are in."""
+        has_duplicates = self._matrix.nnz > self.nnz
+        # In these two formats, summing the duplicates leaves `data` in CSR order.
+        is_summed_to_csr = has_duplicates and self._matrix.format in ("csr", "coo")
+        if not (is_summed_to_csr and as_array("values", values).shape[-1:] == (self.nnz,)):
+            cause = "has duplicate entries" if has_duplicates else "is not stored by row, then by column"
+            raise InputError(
+                f"values must be in CSR order, and this kernel's matrix {cause}; make the kernel from "
+                "M = matrix.tocsr() after M.sum_duplicates(), and give values in the order of M.data"
+            )
 
     @property
     def bitcode(self) -> bytes:
@@ -89,20 +112,21 @@ class SparseKernel:
         return Linked(self._source(self.name, self._product), self.target)
 
     def _source(self, name: str, product: Product) -> str:
-        return schedule.function(name, product, self._method_for(product), self._unit)
+        return schedule.function(name, product, self._options["method"], self._unit)
 
     def _method_for(self, product: Product) -> str:
-        method: str = self._options["method"]
-        return schedule.choose_method(product, self._unit) if method == "auto" else method
+        return schedule.choose_method(product, self._options["method"], self._unit)
 
     def _caller(self, baked: bool) -> Caller:
         if baked not in self._callers:
             if lacking := lacking_here(self.target):
                 raise InputError(f"the kernel is for {self.target.cpu}, and this machine lacks {lacking}")
             product = replace(self._product, baked=baked)
-            identity = f"sparse {self._method_for(product)} {self._unit} {product.digest()}"
-            source = functools.partial(self._source, product=product)
-            self._callers[baked] = Caller(identity, source, product, self.x_shape, self.y_shape)
+            method = self._method_for(product)
+            product = replace(product, slices=schedule.slices(product, method))
+            identity = f"sparse {self._options['method']} {self._unit} {product.digest()}"
+            source, work = functools.partial(self._source, product=product), schedule.work(product, method)
+            self._callers[baked] = Caller(identity, source, product, work, self.x_shape, self.y_shape)
         return self._callers[baked]
 
 
@@ -118,6 +142,7 @@ def sparse_kernel(
     x_stride: int | None = None,
     y_stride: int | None = None,
     method: str = "auto",
+    regroup: bool = False,
     name: str = "sparse_kernel",
     target: Target | None = None,
 ) -> SparseKernel:
@@ -125,7 +150,8 @@ def sparse_kernel(
 
     On the right, x[..., outer, K, runs] becomes y[..., outer, N, runs]. On the left, x[..., K, outer, runs]
     becomes y[..., M, outer, runs]. `x_stride` and `y_stride` give a tensor's middle axis a greater length,
-    of which only the start is used.
+    of which only the start is used. `regroup` lets v*a + v*b become v*(a + b) even if |v| < 1, where a + b
+    can overflow although the product is finite.
     """
     _check_choice("side", side, SIDES)
     _check_choice("method", method, METHODS)
@@ -144,10 +170,11 @@ def sparse_kernel(
         "x_stride": x_stride,
         "y_stride": y_stride,
         "method": method,
+        "regroup": bool(regroup),
         "name": name,
         "target": target,
     }
-    return SparseKernel(canonical(matrix), options)
+    return SparseKernel(matrix, options)
 
 
 def _rows(stored: scipy.sparse.csr_array, side: str, always_written: range) -> Rows:

@@ -36,9 +36,17 @@ class Batch:
         )
 
 
+def _with_equals_apart(product: Product, row_groups: list[list[int]]) -> list[list[int]]:
+    """Gives parted equal rows groups of their own, whose one subset keeps the order of the columns."""
+    equals, height = product.parted_equals(row_groups), max(map(len, row_groups))
+    taken = set().union(*equals)
+    others = [rest for group in row_groups if (rest := [row for row in group if row not in taken])]
+    return others + [rows[start : start + height] for rows in equals for start in range(0, len(rows), height)]
+
+
 def batched(product: Product, row_groups: list[list[int]]) -> list[Batch]:
     by_height = defaultdict(list)
-    for group in row_groups:
+    for group in _with_equals_apart(product, row_groups):
         reached: dict[int, Subset] = defaultdict(tuple)
         for place, row in enumerate(group):
             for column in product.rows[row]:

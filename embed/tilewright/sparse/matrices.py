@@ -1,9 +1,13 @@
 """Turns what a user gives as a matrix into canonical CSR form."""
 
+import bz2
+import gzip
 import io
 import math
 import os
 import re
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +17,28 @@ import scipy.sparse
 
 from ..arrays import as_array
 from ..errors import InputError
-from ..files import read_text
+from ..files import read_bytes
 
 MAX_EXTENT = 1 << 16
 MAX_ENTRIES = 1 << 20
 MAX_FILE_BYTES = 64 << 20
 
+_DECOMPRESSORS: dict[str, Callable[[io.BytesIO], io.BufferedIOBase]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+}
 _BANNER = re.compile(
-    r"%%matrixmarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|pattern|complex)"
+    r"%%matrixmarket\s+matrix\s+(coordinate|array)\s+(real|double|integer|unsigned-integer|pattern|complex)"
     r"\s+(general|symmetric|skew-symmetric|hermitian)\s*(%.*)?"
 )
 _INDEX = r"[0-9]{1,18}"
 _VALUES = {
-    "real": r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[ed][-+]?[0-9]+)?|inf|infinity|nan)",
-    "integer": rf"[-+]?{_INDEX}",
+    "real": (
+        "a real number",
+        r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[ed][-+]?[0-9]+)?|inf|infinity|nan)",
+    ),
+    "integer": ("an integer", r"[-+]?[0-9]+"),
+    "unsigned-integer": ("an unsigned integer", r"\+?[0-9]+"),
 }
 
 
@@ -55,9 +67,31 @@ def canonical(matrix: Any) -> scipy.sparse.csr_array:
     return result
 
 
+def is_out_of_order(matrix: Any) -> bool:
+    """Whether this valid matrix has a `data` that lists its entries otherwise than `canonical` does."""
+    if not scipy.sparse.issparse(matrix) or matrix.format not in ("csr", "csc", "coo", "bsr"):
+        return False
+    rows, columns = matrix.tocoo().coords
+    return bool((np.diff(rows.astype(np.int64) * matrix.shape[1] + columns) <= 0).any())
+
+
+def _content(path: Path) -> bytes:
+    content = read_bytes(path, MAX_FILE_BYTES)
+    if decompressor := _DECOMPRESSORS.get(path.suffix.lower()):
+        try:
+            with decompressor(io.BytesIO(content)) as file:
+                content = file.read(MAX_FILE_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path}: cannot be decompressed: {error}") from None
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: decompresses to more than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return content
+
+
 def read_matrix_market(path: Path) -> Any:
     """The matrix in a Matrix Market file, as SciPy reads it."""
-    text = _checked(path, read_text(path, MAX_FILE_BYTES).lower())
+    # The format is ASCII. Comments may be in any encoding, and are not read.
+    text = _checked(path, _content(path).decode("utf-8-sig", errors="replace").lower())
     try:
         return scipy.io.mmread(io.BytesIO(text.encode()))
     except (ValueError, OverflowError) as error:
@@ -79,11 +113,14 @@ def _checked(path: Path, text: str) -> str:
     banner = _BANNER.fullmatch(line)
     if not banner:
         raise InputError(
-            f"{path}:{number}: expected '%%MatrixMarket matrix coordinate real general' or the like"
+            f"{path}:{number}: expected '%%MatrixMarket matrix coordinate real general' or the like, "
+            "in ASCII or UTF-8"
         )
     form, field, symmetry = banner[1], banner[2].replace("double", "real"), banner[3]
     if field == "complex" or (form, field) == ("array", "pattern"):
         raise InputError(f"{path}:{number}: '{form} {field}' matrices are not supported")
+    if (field, symmetry) == ("unsigned-integer", "skew-symmetric"):
+        raise InputError(f"{path}:{number}: unsigned integers cannot be skew-symmetric")
 
     def fields(number: int, line: str, pattern: re.Pattern[str], expected: str) -> list[str]:
         if not (match := pattern.fullmatch(line)):
@@ -106,7 +143,9 @@ def _checked(path: Path, text: str) -> str:
 
     parts = {"a row": _INDEX, "a column": _INDEX} if sparse else {}
     if field != "pattern":
-        parts["an integer" if field == "integer" else "a real number"] = _VALUES[field]
+        name, pattern = _VALUES[field]
+        parts[name] = pattern
+        field = "real"  # SciPy's integers would overflow
     entry, expected = _line_of(list(parts.values())), ", ".join(parts)
     body: list[str] = []
     sides: set[tuple[int, int]] = set()

@@ -1,6 +1,7 @@
 """Splits a product into passes, each one loop of straight-line code. Parts that look alike share a pass."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,8 +70,10 @@ def offsets(indices: Indices) -> tuple[Indices, NDArray[np.bool_]]:
     return found, (found != found[0]).any(axis=0)
 
 
-def split(product: Product, parts: list[list[Group]]) -> list[Pass]:
-    alike = defaultdict(list)
+def split(product: Product, parts: Iterable[list[Group]], limit: int) -> list[Pass]:
+    """No passes at all, as soon as they would have more than `limit` terms and outputs."""
+    alike: dict[tuple[Pattern, tuple[bool, ...]], list[tuple[list[int], ...]]] = defaultdict(list)
+    size = 0
     for groups in parts:
         outputs = [output for group in groups for output in group]
         inputs = sorted(set().union(*(product.rows[output] for output in outputs)))
@@ -84,7 +87,10 @@ def split(product: Product, parts: list[list[Group]]) -> list[Pass]:
         )
         values = [index for row in rows for index in row.values()]
         padded = () if product.baked else tuple(index == PADDING for index in values)
-        alike[pattern, padded].append((outputs, inputs, values))
+        members = alike[pattern, padded]
+        if not members and (size := size + len(values) + len(outputs)) > limit:
+            return []
+        members.append((outputs, inputs, values))
     found = []
     for (pattern, _), members in alike.items():
         outputs_of, inputs_of, values_of = (np.array(each, np.int64) for each in zip(*members, strict=True))

@@ -1,6 +1,7 @@
 """The one form that products on either side are reduced to."""
 
 import hashlib
+from collections import defaultdict
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
@@ -11,6 +12,7 @@ from .. import lazy
 
 # For each output that is written: the inputs that reach it, each with the index of its value.
 Rows = dict[int, dict[int, int]]
+SLICE = "%slice"  # the last argument of a product that has several slices
 PADDING = -1  # the value index of a zero that only the dense form stores
 
 
@@ -41,6 +43,8 @@ class Product:
     runs: int
     x: Strides
     y: Strides
+    regroup: bool = False  # whether v*a + v*b may become v*(a + b) even where that can overflow
+    slices: int = 1  # with several, a call does only the slice of y that its last argument numbers
 
     @lazy.attribute
     def entries(self) -> int:
@@ -51,10 +55,29 @@ class Product:
         """The inputs that are read."""
         return sorted(set().union(*self.rows.values()))
 
-    @property
-    def density(self) -> float:
-        """The share of stored entries, with empty rows and columns left aside."""
-        return self.entries / max(1, len(self.columns) * sum(map(bool, self.rows.values())))
+    @lazy.attribute
+    def dense_entries(self) -> int:
+        """Those that `filled` would have."""
+        return len(self.columns) * sum(map(bool, self.rows.values()))
+
+    @lazy.attribute
+    def _equal_rows(self) -> list[list[int]]:
+        """Sets of rows that are equal, or can be once their values come, and whose sums have an order."""
+        found = defaultdict(list)
+        for output, row in self.rows.items():
+            if len(row) > 1:
+                values = tuple(map(self.value_list.__getitem__, row.values())) if self.baked else ()
+                found[tuple(row), values].append(output)
+        return [outputs for outputs in found.values() if len(outputs) > 1]
+
+    def parted_equals(self, groups: list[list[int]]) -> list[list[int]]:
+        """The sets of equal rows that lie in several groups.
+
+        A group decides the order of its sums. These rows must keep the order of their columns instead, or
+        they would round differently.
+        """
+        number_of = {output: number for number, group in enumerate(groups) for output in group}
+        return [outputs for outputs in self._equal_rows if len({number_of[each] for each in outputs}) > 1]
 
     @property
     def is_wide(self) -> bool:

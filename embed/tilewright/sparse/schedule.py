@@ -7,8 +7,9 @@ import numpy as np
 
 from .groups import Grouper
 from .looped import Looped, batched
+from .matrices import MAX_ENTRIES
 from .passes import Pass, split
-from .product import Operands, Product, Strides
+from .product import SLICE, Operands, Product, Strides
 from .strips import Walk, walks
 from .terms import single, summed
 from .unrolled import Unrolled
@@ -28,33 +29,55 @@ _MAX_WIDTH = 12
 _LOAD_PRICES = (0.7, 0)  # in multiplications: what each search for sums takes a load to cost
 _MAX_SUBSETS = 15  # each is a loop; four rows have no more, and taller groups must be alike
 _SLACK = 8  # one register in this many is left to LLVM's scheduler, which otherwise spills
-_DENSE_ENOUGH = 0.9
 _MAX_TRANSPOSED = 1 << 16
+# In multiply-adds and stores. Ctrl-C is seen only between slices of a tensor, which are made of whole blocks.
+_SLICE_WORK = 1 << 23
+_MAX_BLOCK_WORK = 1 << 24  # on vectors
+_MAX_TRANSPOSED_WORK = 1 << 26  # such a product has one slice
 
 
-def choose_method(product: Product, unit: VectorUnit) -> str:
-    """Dense, where storing the zeros saves more than multiplying them costs."""
+def choose_method(product: Product, method: str, unit: VectorUnit) -> str:
+    """What "auto" stands for: dense, if there are no zeros or if storing them fills the vectors."""
+    if method != "auto":
+        return method
     if _can_transpose(product):
         outputs = _span(product)
         if len(product.columns) * -(-len(outputs) // unit.lanes) * 1.5 < product.entries:
             return "dense"
-    needs_loops = product.entries > MAX_UNROLLED
-    return "dense" if product.density >= (_DENSE_ENOUGH if needs_loops else 1) else "sparse"
+    return "dense" if 0 < product.entries == product.dense_entries else "sparse"
+
+
+def work(product: Product, method: str) -> int:
+    """The multiply-adds and stores for one tensor, by the sparse or the dense method."""
+    entries = product.dense_entries if method == "dense" else product.entries
+    return product.outer * product.runs * (entries + len(product.rows))
+
+
+def slices(product: Product, method: str) -> int:
+    """How many calls a tensor should take, to be shared between threads and to be interrupted."""
+    if method == "dense" and _can_transpose(product):
+        return 1
+    return max(1, work(product, method) // _SLICE_WORK)
 
 
 def function(name: str, product: Product, method: str, unit: VectorUnit) -> str:
     """An LLVM module that defines `name(x, y)`, or `name(x, y, values)` if they are not baked."""
     writer = Writer(name, product.values.dtype, unit)
     operands = Operands("%x", "%y", "%values")
-    remaining = product
-    if method == "dense" and _can_transpose(product):
+    is_dense = choose_method(product, method, unit) == "dense"
+    if not (is_dense and _can_transpose(product)):
+        _write(writer, product.filled() if is_dense else product, operands)
+    elif method == "dense" or product.entries == len(product.columns) * len(_span(product)):
         _write_transposed(writer, product, operands)
-        remaining = replace(product, rows={output: {} for output, row in product.rows.items() if not row})
-    elif method == "dense":
-        remaining = product.filled()
-    if remaining.rows:
-        layout(remaining.flattened(), unit).write(writer, operands)
-    return writer.module(operands[:2] if product.baked else operands)
+    else:
+        _write_transposed_if_finite(writer, product, operands)
+    pointers = [f"ptr {operand}" for operand in (operands[:2] if product.baked else operands)]
+    return writer.module(pointers + [f"i64 {SLICE}"] * (product.slices > 1))
+
+
+def _write(writer: Writer, product: Product, operands: Operands) -> None:
+    if product.rows:
+        layout(product.flattened(), writer.unit).write(writer, operands)
 
 
 def layout(product: Product, unit: VectorUnit) -> Unrolled | Looped:
@@ -75,6 +98,7 @@ def _strips(product: Product, unit: VectorUnit, sweeps: bool) -> Iterator[tuple[
             return
         # Long rows are better streamed whole than kept near.
         sweep = _SWEEP_BYTES // row_bytes if product.is_wide else fitting
+        sweep = min(sweep, _MAX_BLOCK_WORK // (width * (product.entries + len(product.rows))))
         found = walks(product, unit.lanes, width, max(1, sweep * sweeps))
         if width == max(len(walk.vectors) for walk in found):
             yield width, found
@@ -85,7 +109,7 @@ def _unrolled_layouts(product: Product, unit: VectorUnit, grouper: Grouper) -> I
     strips = list(_strips(product, unit, sweeps=True))
     for height in sorted({min(height, len(product.rows)) for height in _HEIGHTS}):
         for passes, keeps_inputs in _ways(product, grouper.groups(height)):
-            for width, found in strips:
+            for width, found in strips if passes else ():
                 each = Unrolled(product, found, passes, registers, keeps_inputs)
                 if each.size <= MAX_UNROLLED and all(
                     each.spare_registers(one, width) >= 1 and one.size * width <= _MAX_PASS for one in passes
@@ -95,17 +119,22 @@ def _unrolled_layouts(product: Product, unit: VectorUnit, grouper: Grouper) -> I
 
 def _ways(product: Product, row_groups: list[list[int]]) -> Iterator[tuple[list[Pass], bool]]:
     """The passes of each way to unroll these groups, and whether the inputs stay in registers."""
+    if product.entries > MAX_UNROLLED:
+        # Only a regular pattern fits, and the first few groups give any other away.
+        yield split(product, ([single(product, group)] for group in row_groups), MAX_UNROLLED), False
+        return
     is_small = product.entries + len(product.rows) <= _MAX_PASS
     forms = [[single(product, group) for group in row_groups]]
     # With two entries a row or fewer, the stores set the pace, and a sum only delays them.
-    tries_sums = product.baked and 2 * len(product.rows) < product.entries <= MAX_UNROLLED
+    tries_sums = product.baked and 2 * len(product.rows) < product.entries
     for price in _LOAD_PRICES if tries_sums else ():
-        if (form := [summed(product, group, price) for group in row_groups]) not in forms:
+        left_alone = set().union(*product.parted_equals(row_groups))
+        if (form := [summed(product, group, price, left_alone) for group in row_groups]) not in forms:
             forms.append(form)
     for groups in forms:
-        yield split(product, [[group] for group in groups]), False
+        yield split(product, [[group] for group in groups], MAX_UNROLLED), False
         if is_small:
-            together = split(product, [groups])
+            together = split(product, [groups], MAX_UNROLLED)
             yield together, True
             if len(groups) > 1:
                 yield together, False
@@ -134,8 +163,47 @@ def _span(product: Product) -> range:
 
 def _can_transpose(product: Product) -> bool:
     """Whether vectors can lie along the outputs, there being only one run to put in them."""
-    small = 0 < product.outer * len(product.columns) <= _MAX_TRANSPOSED
-    return product.baked and product.y.mode == 1 and small and product.outer * product.x.outer < 1 << 31
+    outer, columns = product.outer, product.columns
+    if not (product.baked and product.y.mode == 1 and 0 < outer * len(columns) <= _MAX_TRANSPOSED):
+        return False
+    stored = len(columns) * len(_span(product))
+    is_short = outer * (stored + len(product.rows) + columns[-1] - columns[0]) <= _MAX_TRANSPOSED_WORK
+    return is_short and stored <= MAX_ENTRIES and outer * product.x.outer < 1 << 31
+
+
+def _write_transposed_if_finite(writer: Writer, product: Product, operands: Operands) -> None:
+    """A stored zero changes no sum unless it meets an infinity or a NaN. Such an x skips the zeros."""
+    finite = _inputs_are_finite(writer, product, operands.x)
+    with writer.when(finite):
+        _write_transposed(writer, product, operands)
+    with writer.when(writer.value(f"xor i1 {finite}, true")):
+        # Single rows sum in the order of the columns, as the dense code does, so the bits agree.
+        rows = batched(product, [[output] for output in product.rows])
+        Looped(product, walks(product, writer.unit.lanes, _LEAST_WIDTH, 1), rows).write(writer, operands)
+
+
+def _inputs_are_finite(writer: Writer, product: Product, x: str) -> str:
+    """An i1 that is false if an input is infinite or NaN. It may also be if they are huge."""
+    first, step = product.columns[0], product.x.mode
+    outers, length = product.outer, product.columns[-1] + 1 - first
+    if product.x.outer == length * step:
+        outers, length = 1, outers * length
+    lanes = writer.unit.lanes if step == 1 else 1
+    whole, rest = divmod(length, lanes)
+    total, inputs = (writer.register(name, lanes) for name in ("sum of inputs", "inputs"))
+
+    def add(address: str, elements: int) -> None:
+        writer.load(inputs, address, elements)
+        writer.add(total, total, 1, inputs)
+
+    writer.zero(total)
+    with writer.loop(outers) as outer:
+        start = writer.offset(writer.offset(x, first, step), outer, product.x.outer)
+        with writer.loop(whole) as vector:
+            add(writer.offset(start, vector, lanes * step), lanes)
+        if rest:
+            add(writer.offset(start, whole * lanes), rest)
+    return writer.is_finite(total)
 
 
 def _write_transposed(writer: Writer, product: Product, operands: Operands) -> None:
@@ -164,3 +232,5 @@ def _write_transposed(writer: Writer, product: Product, operands: Operands) -> N
     layout(swapped, writer.unit).write(
         writer, Operands(table, writer.offset(operands.y, outputs.start), operands.x)
     )
+    empty = {output: row for output, row in product.rows.items() if not row}
+    _write(writer, replace(product, rows=empty), operands)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from .product import Operands, Product
+from .product import SLICE, Operands, Product
 from .writer import Integer, Register, Writer
 
 
@@ -79,13 +79,14 @@ class Strip:
     x: str
     y: str
     accumulate: bool
+    least_lanes: int
 
     def moved(self, loop: Loop, trips: Integer) -> Self:
         offset = self.writer.offset
         return replace(self, x=offset(self.x, trips, loop.x), y=offset(self.y, trips, loop.y))
 
     def register(self, *key: object) -> Register:
-        return self.writer.register(key, max(vector.elements for vector in self.vectors))
+        return self.writer.register(key, max(self.least_lanes, *(vector.elements for vector in self.vectors)))
 
     def begin(self, key: int, y: str, is_empty: bool) -> list[Register]:
         """Accumulators for the output at `y`."""
@@ -128,12 +129,32 @@ class Block(NamedTuple):
 
 
 @contextmanager
+def _each_pair(writer: Writer, outers: int, blocks: int, slices: int) -> Iterator[tuple[Integer, Integer]]:
+    """Two nested loops, or the trips of them that belong to this call's slice."""
+    if slices == 1:
+        with writer.loop(outers) as outer, writer.loop(blocks) as block:
+            yield outer, block
+        return
+    most = -(-outers * blocks // slices)
+    first = writer.value(f"mul i64 {SLICE}, {most}")
+    left = writer.value(f"call i64 @llvm.usub.sat.i64(i64 {outers * blocks}, i64 {first})")
+    with writer.loop(writer.value(f"call i64 @llvm.umin.i64(i64 {left}, i64 {most})")) as trip:
+        pair = writer.value(f"add i64 {first}, {trip}")
+        yield writer.value(f"udiv i64 {pair}, {blocks}"), writer.value(f"urem i64 {pair}, {blocks}")
+
+
+@contextmanager
 def each_block(writer: Writer, product: Product, walk: Walk, operands: Operands) -> Iterator[Block]:
     """Opens the loops of a walk, but for that within a block."""
-    inner, start = walk.inner, Strip(writer, walk.vectors, operands.x, operands.y, product.accumulate)
+    # Some 128-bit vectors round otherwise than scalars do: 32-bit NEON flushes subnormals, and relaxed
+    # WebAssembly fuses. There the last few runs take a whole vector too, so that equal runs stay equal.
+    lanes = writer.unit.lanes
+    least_lanes = lanes if lanes * writer.dtype.itemsize == 16 and product.runs > lanes else 1
+    inner = walk.inner
+    start = Strip(writer, walk.vectors, operands.x, operands.y, product.accumulate, least_lanes)
     blocks = walk.blocks // walk.outer.trips
     sweep = -(-inner.trips // blocks)
-    with writer.loop(walk.outer.trips) as outer, writer.loop(blocks) as block:
+    with _each_pair(writer, walk.outer.trips, blocks, product.slices) as (outer, block):
         first = start.moved(walk.outer, outer).moved(Loop(blocks, inner.x * sweep, inner.y * sweep), block)
         length: Integer = sweep
         if last := inner.trips % sweep:

@@ -1,4 +1,7 @@
-"""Rewrites v*a + v*b as v*(a + b). Outputs often share such a sum, and many cores add beside multiplying."""
+"""Rewrites v*a + v*b as v*(a + b). Outputs often share such a sum, and many cores add beside multiplying.
+
+If |v| >= 1, a + b is no larger than the terms' sizes add up to. Otherwise it can overflow where they do not.
+"""
 
 from collections import Counter, defaultdict
 from math import isfinite
@@ -17,13 +20,14 @@ def single(product: Product, group: list[int]) -> Group:
     return {row: {((column, 1),): index for column, index in product.rows[row].items()} for row in group}
 
 
-def summed(product: Product, group: list[int], load_price: float) -> Group:
+def summed(product: Product, group: list[int], load_price: float, left_alone: set[int]) -> Group:
     """Joins terms while that saves more multiplications than the price of the loads that it adds."""
     rows = list(single(product, group).values())
+    joinable = [row for output, row in zip(group, rows, strict=True) if output not in left_alone]
     while True:
         uses = Counter(term for row in rows for term in row)
         gains = []
-        for (first, second, sign), sharers in _pairs(rows, product.value_list).items():
+        for (first, second, sign), sharers in _pairs(joinable, product).items():
             both: Term = tuple(sorted((*first, *((column, own * sign) for column, own in second))))
             freed = sum(len(term) for term in (first, second) if uses[term] == len(sharers))
             if (gain := len(sharers) - load_price * (len(both) * (both not in uses) - freed)) > 0:
@@ -39,13 +43,13 @@ def summed(product: Product, group: list[int], load_price: float) -> Group:
                     del row[second]
 
 
-def _pairs(rows: list[Row], values: list[float]) -> dict[tuple[Term, Term, int], list[Row]]:
+def _pairs(rows: list[Row], product: Product) -> dict[tuple[Term, Term, int], list[Row]]:
     """Two terms and a sign, with the rows in which one's value is the other's times that sign."""
-    pairs = defaultdict(list)
+    pairs, values = defaultdict(list), product.value_list
     for row in rows:
         by_size: dict[float, list[Term]] = defaultdict(list)
         for term, index in sorted(row.items()):
-            if (value := values[index]) and isfinite(value):
+            if (value := values[index]) and isfinite(value) and (product.regroup or abs(value) >= 1):
                 for earlier in by_size[abs(value)][-_NEIGHBOURS:]:
                     pairs[earlier, term, 1 if values[row[earlier]] == value else -1].append(row)
                 by_size[abs(value)].append(term)

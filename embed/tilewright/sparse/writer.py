@@ -36,8 +36,7 @@ class Writer:
         self._loops = 0
 
     def module(self, parameters: Sequence[str]) -> str:
-        pointers = ", ".join(f"ptr {name}" for name in parameters)
-        head = f"define void @{self.name}({pointers}) alwaysinline nounwind {{"
+        head = f"define void @{self.name}({', '.join(parameters)}) alwaysinline nounwind {{"
         loops = [f"!{loop} = distinct !{{!{loop}, {_NO_UNROLL}}}" for loop in range(self._loops)]
         tables = [f"{name} = private constant {content}" for content, name in self._tables.items()]
         return "\n".join(
@@ -130,6 +129,21 @@ class Writer:
             f"br i1 %done{loop}, label %after{loop}, label %loop{loop}, !llvm.loop !{loop}",
             f"after{loop}:",
         ]
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        number = next(self._numbers)
+        self._body += [f"br i1 {condition}, label %then{number}, label %end{number}", f"then{number}:"]
+        yield
+        self._body += [f"br label %end{number}", f"end{number}:"]
+
+    def is_finite(self, register: Register) -> str:
+        """An i1: whether every lane is."""
+        lanes, bits, limits = register.lanes, 8 * self.dtype.itemsize, np.finfo(self.dtype)
+        kind, exponent = f"<{lanes} x i{bits}>", f"splat (i{bits} {(1 << limits.nexp) - 1 << limits.nmant})"
+        exponents = self.value(f"and {kind} {self.value(f'load {kind}, ptr {register.slot}')}, {exponent}")
+        finite = self.value(f"icmp ne {kind} {exponents}, {exponent}")
+        return self.value(f"call i1 @llvm.vector.reduce.and.v{lanes}i1(<{lanes} x i1> {finite})")
 
     def buffer(self, elements: int) -> str:
         """Memory on the stack."""
