@@ -200,6 +200,8 @@ class Tile:
     # A kernel's tiles for the last rows and for the last columns, smallest first.
     lower: tuple[Shape, ...] = ()
     narrower: tuple[Shape, ...] = ()
+    # For the last rows, across several panels of rhs.
+    wider: tuple[Shape, ...] = ()
     needs_lhs_panels: bool = False
     needs_rhs_panels: bool = False
     # An mmt4d tile that takes any N0, and not only that of its shape.
@@ -211,6 +213,10 @@ class Tile:
     def name(self) -> str:
         shape = f"{self.shape.m}xNx{self.shape.k}" if self.any_width else str(self.shape)
         return names.tile(self.op, self.product.name, shape, self.isa.qualified_name)
+
+    @property
+    def most_sums(self) -> int:
+        return max(shape.m * shape.n for shape in (self.shape, *self.wider))
 
     @property
     def finisher(self) -> str:

@@ -47,6 +47,7 @@ typedef struct {
   tw_index rhs_column_stride, rhs_step_stride, rhs_panel_stride;
   bool rhs_padded;  // whole panels may be read
   bool shallow;     // tiles have few steps, so even those of the last rows must finish in registers
+  bool uniform;     // all tiles of the whole product have one size, so any order of their sums is the same for all
   tw_index rhs_ahead;  // unless 0, each tile asks for the lines this many bytes past its own
   tw_upcoming *upcoming;  // may be null
   tw_index terms, lhs_term_stride, rhs_term_stride;  // the result is the sum of this many products
@@ -58,10 +59,11 @@ typedef struct {
 typedef void tw_kernel(const tw_block *block, uint32_t flags);
 
 // Sums `steps` steps into a dense tile. Rows past `rows` repeat the last one, and columns past
-// `columns`, which ends in the last vector, are not read.
+// `columns`, which ends in the last vector, are not read. Every multiplier of a kernel adds floats in
+// the same order, unless `any_order` lets it choose: an element's bits must not depend on its place.
 typedef void tw_multiplier(void *tile, const char *lhs, tw_index lhs_row_stride, tw_index lhs_step_stride,
                            const char *rhs, tw_index rhs_step_stride, tw_index steps, tw_index rows,
-                           tw_index columns, bool accumulate, tw_upcoming *upcoming);
+                           tw_index columns, bool accumulate, bool any_order, tw_upcoming *upcoming);
 
 // Writes the first rows×columns of a dense height×width tile. Once both are inlined with the same
 // constant size, the tile goes from the multiplier to here in registers.

@@ -81,6 +81,11 @@ TW_INLINE tw_index step_distance(const tw_problem *p, const tw_block *block) {
   return p->block_k <= TW_SEGMENT_STEPS * p->k0 ? ROW_AHEAD : STEPS_AHEAD * block->rhs_step_stride;
 }
 
+// Whether tiles of one size cover the whole product.
+TW_INLINE bool is_uniform(const tw_problem *p) {
+  return !p->may_be_part && (p->m < p->m0 || (uintptr_t)p->m % p->m0 == 0) && (p->n < p->n0 || (uintptr_t)p->n % p->n0 == 0);
+}
+
 // At most block_rhs columns, through all of K.
 TW_INLINE void multiply_strip(const tw_problem *p, tw_index index, tw_index row, tw_index column, tw_index rows,
                               tw_index columns, tw_index spare_columns, char *scratch) {
@@ -100,6 +105,7 @@ TW_INLINE void multiply_strip(const tw_problem *p, tw_index index, tw_index row,
   tw_block block = {
       .columns = columns,
       .shallow = p->shallow,
+      .uniform = is_uniform(p),
       .rhs_ahead = p->shallow && p->prefetch_rhs ? stream_distance(p, columns) : 0,
       .upcoming = walks_lhs || walks_rhs || p->prefetch_steps ? &upcoming : NULL,
       .terms = terms_at_once,
@@ -142,7 +148,7 @@ TW_INLINE void multiply_strip(const tw_problem *p, tw_index index, tw_index row,
       p->kernel(&block, (uint32_t)p->flags);
       if (last_rows) break;
     }
-    if (last) return;
+    if (last || tw_interrupted(p->interrupt, k, k + block.depth, scratch)) return;
     addend = sums;
     addend_stride = sums_stride;
     k = ends_term ? 0 : k + p->block_k;

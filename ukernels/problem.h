@@ -3,6 +3,7 @@
 #ifndef TW_PROBLEM_H
 #define TW_PROBLEM_H
 
+#include "interrupt.h"
 #include "kernel.h"
 
 typedef struct {
@@ -19,6 +20,8 @@ typedef struct {
   tw_index rhs_stride_n;
   tw_index addend_stride_m;
   tw_index out_stride_m;
+  // The caller may be dividing a larger product, so the order of the sums must not follow m and n.
+  tw_index may_be_part;
 
   // Products with outputs of their own.
   tw_index batch;
@@ -68,6 +71,9 @@ typedef struct {
   // sums of unfinished blocks wait in `out`.
   tw_index lhs_offset;
   tw_index sums_offset;
+
+  // Unless null, it is asked now and then whether to abandon a long K.
+  tw_interrupt *interrupt;
 
   tw_epilogue epilogue;
 } tw_problem;

@@ -44,6 +44,7 @@ int32_t tw_batch_reduce(const void *lhs, tw_index lhs_stride, tw_index lhs_batch
       .k = count > 0 ? K : 0,
       .lhs_stride_k = tw_element_bits(product.lhs) / 8,
       .rhs_stride_n = tw_element_bits(product.rhs) / 8,
+      .may_be_part = true,
       .terms = count > 0 ? count : 1,
       .block_k = INTPTR_MAX,
       .block_lhs = INTPTR_MAX,

@@ -22,7 +22,7 @@ TW_INLINE void tw_cover_through_memory(const tw_block *block, uint32_t flags, tw
       do {
         multiply(sums, place.lhs + term * block->lhs_term_stride, block->lhs_row_stride, block->lhs_step_stride,
                  place.rhs + term * block->rhs_term_stride, block->rhs_step_stride, place.steps, rows, columns,
-                 term > 0, block->upcoming);
+                 term > 0, block->uniform, block->upcoming);
       } while (++term < block->terms);
       tw_finish_from_memory(&block->output, flags, place, finish, sums, width, rows, columns, lanes, sum_size);
     }

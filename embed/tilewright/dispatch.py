@@ -41,6 +41,7 @@ def constants(operation: Operation, strategy: Strategy, target: Target) -> dict[
         "lhs_pitch": strategy.lhs_pitch,
         "rhs_padded": int(operation.rhs == Layout.PANELS),
         "terms": 1,
+        "may_be_part": 0,
     }
     if operation.out == product.sum:
         fields["sums_offset"] = -1

@@ -94,10 +94,10 @@ def _sizes(kernel: Kernel, random: np.random.Generator) -> Iterator[Sizes]:
     yield from (Sizes(0, n0, k0), Sizes(m0, 0, k0), Sizes(3, 5, 33_001 if kernel.is_dot else 2111))
 
 
-def _trial(tile: Tile, target: Target, sizes: Sizes, number: int, random: np.random.Generator) -> Trial:
-    product, kernel = _parts(tile, target)
-    # Over a long K, the bound on rounding errors would hide a lost term.
-    (m, n, k, _), kind = sizes, values.KINDS[number % 3] if sizes.k < 1000 else values.SMALL
+def _trial(
+    tile: Tile, target: Target, sizes: Sizes, number: int, kind: str, random: np.random.Generator
+) -> Trial:
+    (product, kernel), (m, n, k, _) = _parts(tile, target), sizes
     accumulate, gap = number % 2 == 1, 3 * (number % 4 > 1)
     terms = 2 if number % 7 == 6 and not kernel.is_dot else 1
     layouts = _DOT_LAYOUTS if kernel.is_dot else _LAYOUTS
@@ -135,5 +135,15 @@ def _trial(tile: Tile, target: Target, sizes: Sizes, number: int, random: np.ran
 
 
 def trials(tile: Tile, target: Target, random: np.random.Generator) -> Iterator[Trial]:
-    for number, sizes in enumerate(_sizes(_parts(tile, target)[1], random)):
-        yield _trial(tile, target, sizes, number, random)
+    product, kernel = _parts(tile, target)
+    for number, sizes in enumerate(_sizes(kernel, random)):
+        # Over a long K, the bound on rounding errors would hide a lost term.
+        kind = values.KINDS[number % 3] if sizes.k < 1000 else values.SMALL
+        yield _trial(tile, target, sizes, number, kind, random)
+    if product.sum.kind == "float":
+        # Every size of tile at once, deep enough for a thin one to hide the latency of its sums.
+        for number, last_rows in ((0, 1), (3, 2), (6, 3), (13, 1)):
+            sizes = Sizes(kernel.m0 + last_rows, 5 * kernel.n0 + 1, 35 * kernel.k0 + 1)
+            yield from (
+                _trial(tile, target, sizes, number, kind, random) for kind in (values.ALIKE, values.SMALL)
+            )

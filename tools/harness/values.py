@@ -13,6 +13,8 @@ Array = NDArray[Any]
 
 # Small whole numbers give exact sums in every type, whatever the order of rounding.
 KINDS = SMALL, RANDOM, EXTREME = "small", "random", "extreme"
+# One random row, repeated, by one random column: every result must have the same bits.
+ALIKE = "alike"
 
 
 class Operands(NamedTuple):
@@ -22,6 +24,7 @@ class Operands(NamedTuple):
     rhs: Array
     addend: Array
     exact: bool
+    alike: bool = False
 
 
 def _integers(random: np.random.Generator, element: Element, shape: tuple[int, int], kind: str) -> Array:
@@ -51,6 +54,10 @@ def _extreme_floats(
 
 
 def operands(random: np.random.Generator, product: Product, m: int, n: int, k: int, kind: str) -> Operands:
+    if kind == ALIKE:
+        lhs, rhs, addend, *_ = operands(random, product, 1, 1, k, RANDOM)
+        return Operands(np.tile(lhs, (m, 1)), np.tile(rhs, (n, 1)), np.tile(addend, (m, n)), False, True)
+
     def draw(element: Element, shape: tuple[int, int], extreme_floats: bool) -> Array:
         if element.kind == "integer":
             values = _integers(random, element, shape, kind)
@@ -70,6 +77,8 @@ def mistake(
     found: Array, given: Operands, product: Product, accumulate: bool, rounds: bool = False
 ) -> str | None:
     """What is wrong with the M×N result `found`, if anything. With `rounds`, sums have the output's type."""
+    if given.alike and len(different := np.unique(found)) > 1:
+        return f"equal rows by equal columns give {different[0]} and {different[1]}"
     wide = np.int64 if product.sum.kind == "integer" else np.float64
     lhs, rhs = given.lhs.astype(wide), given.rhs.astype(wide)
     addend = given.addend.astype(wide) if accumulate else np.zeros(found.shape, wide)

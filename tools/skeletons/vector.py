@@ -12,6 +12,7 @@ from .vector_grid import Grid
 class Plan:
     atoms: list[VectorAtom]
     grids: list[Grid]
+    wide_grids: list[Grid]
     tiles: list[Tile]
 
     crossed = staticmethod(crossed)
@@ -54,6 +55,7 @@ def lower_shapes(shape: Shape) -> tuple[Shape, ...]:
 def plan(group: Group) -> Plan:
     roots = [(request.op, _grid(group, request)) for request in group.requests]
     grids = {root.shape: root for _, root in roots}
+    wide_grids: dict[Shape, Grid] = {}
     tiles: dict[tuple[str, Shape], Tile] = {}
 
     def add(op: str, root: Grid, shape: Shape) -> None:
@@ -62,6 +64,8 @@ def plan(group: Group) -> Plan:
         narrower = tuple(shape._replace(n=n) for n in range(lanes, shape.n, lanes)) if op == "matmul" else ()
         for needed in (shape, *lower, *narrower):
             grids.setdefault(needed, Grid(needed, root.atom))
+        wide = {each: grid for each in lower if (grid := grids[each].widened)}
+        wide_grids.update(wide)
         tile = Tile(
             op,
             group.isa,
@@ -73,6 +77,7 @@ def plan(group: Group) -> Plan:
             derived=shape != root.shape,
             lower=lower,
             narrower=narrower,
+            wider=tuple(grid.shape for grid in wide.values()),
             needs_rhs_panels=shape.k > 1,
         )
         tiles.setdefault((op, shape), tile)
@@ -88,4 +93,4 @@ def plan(group: Group) -> Plan:
         for shape in lower_shapes(root.shape) if op == "mmt4d" else ():
             add("mmt4d", root, shape)
     atoms = {root.atom.shape: root.atom for _, root in roots}
-    return Plan(list(atoms.values()), list(grids.values()), list(tiles.values()))
+    return Plan(list(atoms.values()), list(grids.values()), list(wide_grids.values()), list(tiles.values()))

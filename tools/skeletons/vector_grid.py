@@ -25,6 +25,8 @@ class Grid:
     atom: VectorAtom
     # A shape that a spec lists, as opposed to one for the edges.
     hot: bool = False
+    # The panels of rhs that it spans.
+    panels: int = 1
 
     @property
     def rows(self) -> range:
@@ -43,9 +45,13 @@ class Grid:
         return rows * columns * atom.accumulator_registers + operands + atom.source.temporaries
 
     @property
+    def panel_width(self) -> int:
+        return self.shape.n // self.panels
+
+    @property
     def step_bytes(self) -> int:
-        """Of rhs."""
-        return self.atom.group.product.rhs.bytes(self.shape.n * self.shape.k)
+        """Of a panel of rhs."""
+        return self.atom.group.product.rhs.bytes(self.panel_width * self.shape.k)
 
     @property
     def pinned(self) -> bool:
@@ -86,6 +92,17 @@ class Grid:
         each = sums + self._prepared_operands
         useful = (chains for chains in (4, 2, 1) if chains * sums <= 2 * SUMS_IN_FLIGHT)
         return next(chains for chains in useful if (chains - 1) * each <= spare)
+
+    @property
+    def order_matters(self) -> bool:
+        return self.atom.accumulator.kind == "float"
+
+    @property
+    def widened(self) -> "Grid | None":
+        """What a thin grid of floats has in place of chains, which would change the order of its sums."""
+        if self.chains == 1 or not self.order_matters:
+            return None
+        return Grid(self.shape._replace(n=self.chains * self.shape.n), self.atom, panels=self.chains)
 
     @property
     def _prepared_operands(self) -> int:
@@ -169,7 +186,8 @@ class Grid:
         def multiply(row: int, column: int) -> Iterator[str]:
             return self.multiply(row, column, f"lhs_r{row}{tag}", f"rhs_c{column}{tag}", first=first)
 
-        yield f"tw_fill_l1(upcoming, rhs, {self.step_bytes})"
+        for panel in range(self.panels):
+            yield f"tw_fill_l1(upcoming, {self.panel(panel)}, {self.step_bytes})"
         if len(self.columns) <= len(self.rows):
             for column in self.columns:
                 yield from load_rhs(column)
@@ -194,10 +212,14 @@ class Grid:
         yield self.atom.multiply(total, lhs, rhs)
         yield from pin
 
+    @staticmethod
+    def panel(number: int) -> str:
+        return f"rhs + {number} * panel_stride" if number else "rhs"
+
     def rhs_vector(self, column: int) -> str:
-        atom = self.atom
-        address = f"rhs + {atom.group.product.rhs.bytes(column * atom.shape.k)}"
-        if atom.shape.k == 1 and column == self.columns[-1]:
+        atom, (panel, within) = self.atom, divmod(column, self.panel_width)
+        address = f"{self.panel(panel)} + {atom.group.product.rhs.bytes(within * atom.shape.k)}"
+        if atom.shape.k == 1 and self.panels == 1 and column == self.columns[-1]:
             return f"TW_LOAD_FIRST(rhs_t, {atom.rhs_lanes}, {address}, columns - {column})"
         return f"TW_LOAD(rhs_t, {atom.rhs_lanes}, {address})"
 
