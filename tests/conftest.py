@@ -5,6 +5,8 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tilewright import host
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -15,7 +17,7 @@ def pytest_configure(config):
     # A shell starts a background job with SIGINT ignored, which every child would inherit. Tests send it.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-    for name in ("TILEWRIGHT_TUNING", "TILEWRIGHT_NUM_THREADS"):
+    for name in ("TILEWRIGHT_TUNING", "TILEWRIGHT_NUM_THREADS", *host.THREAD_LIMITS):
         os.environ.pop(name, None)
     # The workers of one run share compiled code, and none of it comes from or goes to the user's cache.
     if not hasattr(config, "workerinput"):

@@ -113,3 +113,21 @@ def test_equal_numbers_mean_the_same():
     for wrong in (0.5, 2**31):
         with pytest.raises(ValueError, match="int32 sums cannot hold"):
             tw.matmul(a, b, zero_point=wrong)
+
+
+def test_options_may_be_arrays_whose_values_change():
+    a, b = operands("f32f32f32", 7, 19, 5)
+    zero_point, clamp, bias = np.array(0), np.array([0, 1], F32), operand((1, 1, 19), F32)
+    with plans() as seen:
+        for turn in (1, 2, 2):
+            zero_point[...], clamp[1] = turn, 4 * turn
+            expected = np.clip((a @ b + bias[0]) * 2 + turn, 0, 4 * turn)
+            for bounds in (clamp, (0, clamp[1, ...])):
+                steps = {
+                    "bias": bias,
+                    "scale": np.full((1, 1, 1), 2),
+                    "zero_point": zero_point,
+                    "clamp": bounds,
+                }
+                assert_same(tw.matmul(a, b, **steps), expected)
+    assert len(seen) == 2

@@ -49,6 +49,22 @@ def test_threads_respect_quotas(system, files, threads):
     assert host.thread_count() == threads
 
 
+@pytest.mark.parametrize(
+    ("variables", "threads"),
+    [
+        *(({name: "1"}, 1) for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")),
+        ({"OMP_NUM_THREADS": " 4,2"}, 4),
+        ({"OMP_NUM_THREADS": "6", "OMP_THREAD_LIMIT": "3"}, 3),
+        *(({"OMP_NUM_THREADS": value}, 16) for value in ("", "0", "auto", "64")),
+        ({"OMP_NUM_THREADS": "1", "TILEWRIGHT_NUM_THREADS": "5"}, 5),
+    ],
+)
+def test_threads_respect_the_limits_of_other_libraries(system, monkeypatch, variables, threads):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert host.thread_count() == threads
+
+
 def test_threads_from_the_environment(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", " 37 ")
     assert host.thread_count() == 37

@@ -85,6 +85,93 @@ def test_pytorch_tensors_that_cannot_be_shared():
         tw.matmul(ones, torch.complex(ones, ones).conj().imag)
 
 
+@pytest.fixture
+def tensors_without_memory():
+    torch = pytest.importorskip("torch")
+    from torch._subclasses import FakeTensorMode
+    from torch.distributed.tensor import DeviceMesh, Replicate, distribute_tensor
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=1, store=FakeStore())
+    ones = torch.ones(4, 3)
+    distributed = distribute_tensor(ones, DeviceMesh("cpu", [0]), [Replicate()])
+    masked = torch.masked.masked_tensor(ones, ones > 0)
+    freed, shrunk = ones.clone(), ones.clone()
+    whole = [
+        masked,
+        distributed,
+        FakeTensorMode().from_tensor(ones),
+        torch._efficientzerotensor(4, 3),
+        freed,
+        shrunk,
+    ]
+    tensors = [part for tensor in whole for part in (tensor[:3], tensor[1:])]
+    freed.untyped_storage().resize_(0)
+    shrunk.untyped_storage().resize_(8)
+    yield tensors
+    torch.distributed.destroy_process_group()
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pytorch_tensors_with_no_memory_of_their_own(tensors_without_memory):
+    ones = np.ones((3, 3), np.float32)
+    kernel = tw.sparse_kernel(ones, side="left", runs=3, outer=1)
+    names = ("a", "b", "acc", "out", "bias", "scale", "zero_point", "clamp")
+    calls = [
+        tw.pack_rhs,
+        tw.quantize_rhs,
+        tw.sparse_kernel,
+        kernel,
+        lambda out: kernel(ones[:, None], out=out),
+    ]
+    calls += [lambda tensor, name=name: tw.matmul(**{"a": ones, "b": ones, name: tensor}) for name in names]
+    for tensor in tensors_without_memory:
+        for call in calls:
+            with pytest.raises(TypeError, match=r"no memory of its own|cannot be shared through DLPack"):
+                call(tensor)
+
+
+@slow
+def test_tensors_inside_vmap_are_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match=r"a (is|cannot)"):
+        torch.vmap(lambda row: tw.matmul(row, torch.ones(3)))(torch.ones(2, 3))
+
+
+@slow
+def test_pytorch_notices_a_write_to_a_tensor_that_it_saved():
+    torch = pytest.importorskip("torch")
+    ones = np.ones((3, 3), np.float32)
+    kernel = tw.sparse_kernel(ones, side="left", runs=3, outer=1)
+    copy = tw.link(
+        "define void @copy(ptr %to, ptr %from) {\n"
+        " %x = load float, ptr %from\n store float %x, ptr %to\n ret void\n}"
+    ).function("copy")
+
+    def gradient_after(call):
+        x, saved = torch.ones(3, 3, requires_grad=True), torch.full((3, 3), 2.0)
+        loss = (x * saved).sum()
+        call(saved)
+        loss.backward()
+        return x.grad
+
+    for write in (
+        lambda saved: tw.matmul(ones, ones, out=saved),
+        lambda saved: tw.matmul(ones, ones, out=saved),
+        lambda saved: tw.matmul(ones, ones[0], out=saved.detach()[:, 0]),
+        lambda saved: kernel(ones[:, None], out=saved[:, None]),
+        lambda saved: copy(saved, ones),
+    ):
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            gradient_after(write)
+    for read in (lambda saved: tw.matmul(saved, saved, acc=saved), lambda saved: copy(ones.copy(), saved)):
+        assert (gradient_after(read) == 2).all()
+    with torch.inference_mode():
+        out = torch.empty(3, 3)
+    assert (tw.matmul(ones, ones, out=out) == 3).all()
+
+
 @slow
 def test_kernels_and_weights_run_in_dask_workers(tmp_path):
     distributed = pytest.importorskip("distributed")

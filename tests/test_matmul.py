@@ -2,13 +2,17 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import tilewright as tw
 from guarded import guarded
 from products import assert_same, host_products, operand, operands, plans, reference
+from tilewright import strategy
 from tilewright.library import GENERIC
+from tilewright.operation import Layout, Operation, Sizes
 
 F32 = np.float32
+OTHER_FLOATS = [("f64", "f64"), ("f16", "f32"), ("bf16", "f32")]
 
 
 def test_agrees_with_float64_on_real_numbers():
@@ -132,10 +136,44 @@ def test_any_number_of_threads_gives_the_same_bits():
         assert results[0].tobytes() == results[1].tobytes() == results[2].tobytes()
 
 
+@pytest.mark.parametrize(
+    "types",
+    ["f32f32f32", *(pytest.param(f"{t}{t}{s}", marks=pytest.mark.slow) for t, s in OTHER_FLOATS)],
+)
+@pytest.mark.parametrize(
+    ("m", "n", "k"), [(37, 53, 1000), (1, 1003, 300), (7, 150, 40), (2, 64, 700), (61, 3, 999)]
+)
+def test_the_bits_of_an_element_do_not_depend_on_its_place(types, m, n, k):
+    random, dtype = np.random.default_rng(k), operands(types, 1, 1, 1)[0].dtype
+    for _ in range(4):
+        row, column = random.standard_normal((2, k)).astype(dtype)
+        a, b = np.tile(row, (m, 1)), np.tile(column[:, None], (1, n))
+        for rhs in (b, np.asfortranarray(b), tw.pack_rhs(b)):
+            (value,) = np.unique(tw.matmul(a, rhs))
+            assert value == pytest.approx(reference(row, column), abs=1e-3)
+
+
 def test_small_work_stays_on_one_thread():
     with plans() as seen:
         tw.matmul(*operands("f32f32f32", 32, 32, 32), threads=8)
     assert seen[0].threads == 1
+
+
+@pytest.mark.parametrize(
+    ("sizes", "lhs", "nanoseconds"),
+    [
+        (Sizes(10**8, 1, 2), Layout.ROWS, 1e9),
+        (Sizes(1, 1, 1, 10**8), Layout.ROWS, 1e9),
+        (Sizes(30_000, 30_000, 1), Layout.ROWS, 1e9),
+        (Sizes(10**6, 1, 200), Layout.STRIDED, 1e9),
+        (Sizes(10**5, 10**5, 10**5), Layout.ROWS, 1e13),
+    ],
+)
+def test_work_items_are_short_enough_for_ctrl_c(sizes, lhs, nanoseconds):
+    """`nanoseconds` is about what one fast core needs for the whole."""
+    product = host_products()["f32f32f32"]
+    plan = strategy.plan(Operation(product, product.sum, lhs), sizes, tw.Target.host())
+    assert nanoseconds / plan.items < 1e8
 
 
 def test_large_shapes_share_their_code():
@@ -167,6 +205,16 @@ A, B = np.ones((2, 3), F32), np.ones((3, 4), F32)
         (A, B, {"bias": np.ones(3, F32)}, ValueError, "each of 4 columns"),
         (A, B, {"clamp": (1, 0)}, ValueError, "low bound is above"),
         (A, B, {"clamp": 1}, TypeError, "pair"),
+        (A, B, {"clamp": np.arange(3)}, TypeError, "pair"),
+        (
+            A,
+            B,
+            {"zero_point": np.arange(4)},
+            TypeError,
+            r"zero_point must be a number, not an array of shape \(4,\)",
+        ),
+        (A, B, {"bias": np.ones((2, 1, 4), F32)}, ValueError, "each of 4 columns"),
+        (A, B, {"bias": np.ones((4, 1), F32)}, ValueError, "each of 4 columns"),
         (A, B, {"threads": 0}, ValueError, "1 or more"),
         (A, B, {"threads": 1.5}, TypeError, "integer"),
     ],
@@ -174,3 +222,13 @@ A, B = np.ones((2, 3), F32), np.ones((3, 4), F32)
 def test_bad_arguments(a, b, options, error, words):
     with pytest.raises(error, match=words):
         tw.matmul(a, b, **options)
+
+
+@pytest.mark.parametrize("name", ["a", "b", "acc", "out", "bias", "scale"])
+def test_another_kind_of_matrix_in_the_wrong_place_is_named(name):
+    given = {"a": A, "b": B}
+    with pytest.raises(TypeError, match=f"{name} is a SciPy sparse matrix"):
+        tw.matmul(**given | {name: scipy.sparse.csr_array(B)})
+    for weights in (tw.pack_rhs(B), tw.quantize_rhs(B)) if name != "b" else ():
+        with pytest.raises(TypeError, match=f"{name} is <(packed|quantized) rhs 3x4.*only be the b of"):
+            tw.matmul(**given | {name: weights})

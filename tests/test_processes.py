@@ -1,11 +1,16 @@
 """Threads, forks, signals and memory. Each case has a process of its own, so that a hang is a failure."""
 
 import os
+import platform
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
+
+import tilewright as tw
+from tilewright import host
 
 PRELUDE = """
 import gc, os, signal, threading, time
@@ -15,9 +20,9 @@ from products import assert_same, host_products, operands, reference
 """
 
 
-def run(script, **variables):
+def run(script, python=sys.executable, **variables):
     finished = subprocess.run(
-        [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + textwrap.dedent(script)],
+        [python, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + textwrap.dedent(script)],
         env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"} | variables,
         capture_output=True,
         text=True,
@@ -127,28 +132,151 @@ def test_memory_levels_off_as_kernels_are_dropped(tmp_path):
     assert end - halfway < 8 << 20
 
 
-@pytest.mark.slow
-def test_ctrl_c_ends_a_product_that_would_take_hours():
-    script = """
-        m, n, k = 30_000, 1000, 10_000_000
-        a, b = (np.broadcast_to(np.float32(1), each) for each in ((m, k), (k, n)))
+INTERRUPTED = """
         from tilewright import runtime
-        def interrupt(prepare=runtime.prepare):
+        def interrupted(call, delay=0.2):
+            "Whether Ctrl-C, soon after the product has been planned, reaches the caller."
+            timer, prepare = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)), runtime.prepare
             def prepare_then_interrupt(*arguments, **options):
-                threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
                 runtime.prepare = prepare
-                return prepare(*arguments, **options)
+                prepared = prepare(*arguments, **options)
+                timer.start()
+                return prepared
             runtime.builtins()
             runtime.prepare = prepare_then_interrupt
-        interrupt()
-        try:
-            tw.matmul(a, b, threads=2)
-        except KeyboardInterrupt:
-            a, b = operands("f32f32f32", 300, 300, 300)
-            assert_same(tw.matmul(a, b, threads=2), reference(a, b))
-            print("interrupted")
+            try:
+                call()
+                timer.join()
+                time.sleep(1)
+            except KeyboardInterrupt:
+                return True
+"""
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [pytest.param((30_000, 1000, 10**7), marks=pytest.mark.slow), (2, 200, 10**13)],
+    ids=["large", "deep"],
+)
+def test_ctrl_c_ends_a_product_that_would_take_hours(sizes):
+    script = f"""
+        m, n, k = {sizes}
+        a, b = (np.broadcast_to(np.float32(1), each) for each in ((m, k), (k, n)))
+        print(*(interrupted(lambda: tw.matmul(a, b, threads=threads)) for threads in (1, 2)))
+        a, b = operands("f32f32f32", 300, 300, 300)
+        assert_same(tw.matmul(a, b, threads=2), reference(a, b))
     """
-    assert run(script) == "interrupted\n"
+    assert run(INTERRUPTED + script) == "True True\n"
+
+
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "k"),
+    [((), 2000, 2000, 10**6), ((), 6000, 6000, 500), ((40, 30), 300, 300, 300)],
+    ids=["long", "shallow", "several calls"],
+)
+def test_ctrl_c_leaves_an_accumulator_untouched_or_complete(batch, m, n, k):
+    script = f"""
+        batch, m, n, k = {batch}, {m}, {n}, {k}
+        a = np.broadcast_to(np.ones((batch[0], 1, 1, k) if batch else k, np.float32), (*batch, m, k))
+        b = np.broadcast_to(np.ones((1, n), np.float32), (k, n))
+        acc = np.zeros((*batch, m, n), np.float32)
+        assert interrupted(lambda: tw.matmul(a, b, acc=acc, out=acc, threads=1), delay=0.05)
+        print(acc.min() == acc.max() in (0, k))
+    """
+    assert run(INTERRUPTED + script) == "True\n"
+
+
+@pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "aarch64"), reason="this CPU has other rounding modes"
+)
+def test_workers_take_the_floating_point_mode_of_each_call():
+    script = """
+        import ctypes, platform
+        UPWARD = 0x800 if platform.machine() == "x86_64" else 0x400000
+        a, b = np.random.default_rng(0).standard_normal((2, 700, 700), np.float32)
+        results = []
+        for mode in (0, UPWARD, 0):
+            tw.matmul(a, b, threads=3)
+            ctypes.CDLL(None).fesetround(mode)
+            (result,) = {tw.matmul(a, b, threads=threads).tobytes() for threads in (1, 3, 3, 3)}
+            results.append(result)
+        print(results[0] == results[2] != results[1])
+    """
+    assert run(script) == "True\n"
+
+
+@pytest.mark.slow
+def test_workers_flush_subnormals_when_pytorch_does():
+    pytest.importorskip("torch")
+    script = """
+        import torch
+        a = np.full((1024, 1024), 1e-21, np.float32)
+        print(tw.matmul(a[:300, :300], a[:300, :300], threads=2).all())
+        torch.set_flush_denormal(True)
+        print(tw.matmul(a, a, threads=2).view(np.int32).any())
+    """
+    assert run(script) == "True\nFalse\n"
+
+
+NEW_THREADS = """
+        a, b = operands("f32f32f32", 300, 300, 300)
+        matrix, x = np.triu(a[:20, :20]), np.ones((4000, 1, 20, 16), np.float32)
+        weights, kernel = tw.quantize_rhs(b), tw.sparse_kernel(matrix, runs=16, outer=1)
+        os.sched_getaffinity = lambda _: range(2)
+        def new_threads(**options):
+            before = len(os.listdir("/proc/self/task"))
+            for _ in range(2):
+                tw.matmul(a, b, **options), tw.matmul(a, weights, **options), kernel(x)
+            return len(os.listdir("/proc/self/task")) - before
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_omp_num_threads_limits_all_but_a_call_that_asks_for_more():
+    script = "print(new_threads(), new_threads(threads=2))"
+    assert run(f"{NEW_THREADS}        {script}", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="") == "0 1\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif(host.thread_count() < 2, reason="this CPU has one core to give")
+def test_threadpoolctl_limits_the_calls_in_its_block():
+    script = """
+        from threadpoolctl import threadpool_limits
+        with threadpool_limits(1):
+            print(new_threads())
+        print(new_threads())
+    """
+    assert run(NEW_THREADS + script, OPENBLAS_NUM_THREADS="") == "0\n1\n"
+
+
+def test_threads_keep_their_own_numbers_without_the_gil():
+    python = os.environ.get("TILEWRIGHT_FREE_THREADED_PYTHON")
+    if not python:
+        pytest.skip("TILEWRIGHT_FREE_THREADED_PYTHON does not name a Python with no GIL and our dependencies")
+    script = """
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+        from products import operand
+        from tilewright import api
+        start = threading.Barrier(4)
+        def work(seed):
+            # Calls that pack into scratch memory, that share the pool, and that are planned again and again.
+            for m, k, turns, threads in ((24, 32, 30_000, 1), (150, 160, 500, 2), (9, 9, 300, None)):
+                a, b = operand((m, k), np.float32, seed), operand((m, k), np.float32, seed + 4).T
+                expected = reference(a, b)
+                start.wait(60)
+                for turn in range(turns):
+                    if not (tw.matmul(a, b, threads=threads) == expected).all():
+                        print("wrong", flush=True)
+                        os._exit(0)
+                    if threads is None and turn % 5 == seed:
+                        api.forget_calls()
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, range(4)))
+        print(sys._is_gil_enabled())
+    """
+    folders = (Path(tw.__file__).parents[1], Path(__file__).parent)
+    assert run(script, python, PYTHONPATH=os.pathsep.join(map(str, folders)), PYTHON_GIL="0") == "False\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -21,10 +21,12 @@ typedef struct {
   word may_be_out;  // it is read before it is written, element by element, and lies as the output does
 } operand;
 
-// The first item of a prepared call, which is a tuple (record, allocator, its arguments, owners).
+// The first item of a prepared call, which is a tuple (record, allocator, its arguments, limiter, owners).
+// The limiter is None, or a function that says how many of the threads may work just now.
 typedef struct {
   workgroup *function;
   word items, threads, brief, operand_count, argument_count;
+  word interrupt_argument;  // which of the arguments takes a tw_interrupt; negative if none does
   operand operands[];  // then the arguments
 } record;
 
@@ -75,10 +77,24 @@ static bool overlaps_output(const record *record, object *const *values) {
   return false;
 }
 
+// Negative if a Python exception is set.
+static word allowed_threads(const host *host, const record *record, object *call) {
+  if (record->threads == 1) return 1;
+  object *limiter = host->PyTuple_GetItem(call, 3);
+  if (limiter == host->none) return record->threads;
+  object *answer = host->PyObject_CallObject(limiter, NULL);
+  if (!answer) return -1;
+  const word threads = host->PyLong_AsSsize_t(answer);
+  host->Py_DecRef(answer);
+  return threads;
+}
+
 // Returns the output, or None without running if it may share memory with an input.
 static object *run(runtime *runtime, object *call, object *const *values, bool check) {
   const host *host = &runtime->host;
   const record *record = (void *)host->PyBytes_AsString(host->PyTuple_GetItem(call, 0));
+  const word threads = allowed_threads(host, record, call);
+  if (threads < 0) return NULL;
   object *out = values[0];
   if (out == host->none) {
     out = host->PyObject_CallObject(host->PyTuple_GetItem(call, 1), host->PyTuple_GetItem(call, 2));
@@ -90,14 +106,18 @@ static object *run(runtime *runtime, object *call, object *const *values, bool c
   }
 
   word arguments[MOST_ARGUMENTS];
+  job job = {.function = record->function, .arguments = arguments, .items = record->items};
   const word *fixed = (const word *)(record->operands + record->operand_count);
   for (word i = 0; i < record->argument_count; ++i) arguments[i] = fixed[i];
   for (word i = 0; i < record->operand_count; ++i) {
     const word argument = record->operands[i].argument;
-    if (argument >= 0) arguments[argument] = (word)as_array(i ? values[i] : out)->data;
+    if (argument < 0) continue;
+    const char *data = as_array(i ? values[i] : out)->data;
+    arguments[argument] = (word)data;
+    job.must_finish |= i && data == as_array(out)->data;
   }
-  job job = {record->function, arguments, record->items};
-  if (tw_run_job(runtime, &job, record->threads, record->brief)) return out;
+  if (record->interrupt_argument >= 0) arguments[record->interrupt_argument] = (word)&job.interrupt;
+  if (tw_run_job(runtime, &job, threads, record->brief)) return out;
   host->Py_DecRef(out);
   return NULL;
 }
@@ -120,11 +140,13 @@ object *tw_replay(object *self, object *const *values, word count) {
   const host *host = &runtime->host;
   object *key = describe(host, values + 1, count - 1);
   if (!key) return none(host);
-  object *call = host->PyDict_GetItem(values[0], key);
+  // A reference of our own, because another thread may drop the call from `calls` at any time.
+  object *call = host->PyObject_GetItem(values[0], key);
   host->Py_DecRef(key);
-  if (!call) return none(host);
-  // Another thread may drop the call from `calls` while it runs.
-  host->Py_IncRef(call);
+  if (!call) {
+    host->PyErr_Clear();
+    return none(host);
+  }
   object *out = run(runtime, call, values + 1, true);
   host->Py_DecRef(call);
   return out;

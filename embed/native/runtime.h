@@ -8,6 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "interrupt.h"
+
 typedef intptr_t word;
 typedef struct object object;
 
@@ -16,13 +18,15 @@ typedef struct {
   void (*PyEval_RestoreThread)(void *);
   int (*PyErr_CheckSignals)(void);
   object *(*PyErr_NoMemory)(void);
+  void (*PyErr_Clear)(void);
   void (*Py_IncRef)(object *);
   void (*Py_DecRef)(object *);
   object *(*PyBytes_FromStringAndSize)(const void *, word);
   char *(*PyBytes_AsString)(object *);
-  object *(*PyDict_GetItem)(object *, object *);
+  object *(*PyObject_GetItem)(object *, object *);
   object *(*PyTuple_GetItem)(object *, word);
   object *(*PyObject_CallObject)(object *, object *);
+  word (*PyLong_AsSsize_t)(object *);
   unsigned long (*PyThread_start_new_thread)(void (*)(void *), void *);
   void *(*PyThread_allocate_lock)(void);
   int (*PyThread_acquire_lock)(void *, int);
@@ -32,6 +36,8 @@ typedef struct {
   int (*clock_gettime)(int, word *);
   int (*sched_yield)(void);
   int (*usleep)(unsigned);
+  int (*fegetenv)(void *);
+  int (*fesetenv)(const void *);
   object *none, *ndarray;
   word monotonic_clock, huge_page_advice, scratch_size;
 } host;
@@ -40,9 +46,15 @@ typedef struct {
 typedef int32_t workgroup(const word *arguments, word id, word count, void *scratch);
 
 typedef struct {
+  tw_interrupt interrupt;  // first, so that its address is the job's
   workgroup *function;
   const word *arguments;
-  word items, next;
+  word items;
+  bool must_finish;  // it overwrites an input, so signals wait for its end
+
+  // The rest belongs to the pool.
+  word next, abandoned;
+  struct caller *caller;
 } job;
 
 enum { MOST_THREADS = 1024 };
@@ -57,8 +69,11 @@ typedef struct {
 // Zero but for `host` at the start, and again in the child of a fork.
 typedef struct runtime {
   host host;
-  void *spare_scratch;  // a list, guarded by the GIL
-  word pool_taken, worker_count;
+  // Python may have no GIL, so these have locks of their own.
+  word scratch_lock;
+  void *spare_scratch;  // a list
+  word pool_lock;       // guards all that follows
+  word worker_count;
   job *job;
   worker workers[MOST_THREADS - 1];
 } runtime;

@@ -1,26 +1,51 @@
 """`matmul`: NumPy's rules in front of the kernels."""
 
 import functools
+import itertools
+import math
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import arrays, dtypes, epilogue, host, launch, runtime
+from . import arrays, dtypes, epilogue, host, launch, runtime, widening
 from .launch import Request, layout_of
-from .library import library_for
-from .operation import Layout
+from .library import Product, library_for
+from .operation import Layout, Sizes, lacks_precision
 from .runtime import Array, Call
 from .target import Target
 from .weights import Weights
 
 _MOST_OPTION_SETS = 256
-_CONVERTED = b"converted"
+# Marks a call that needs some Python each time: to convert a bias or a scale, or to keep its sums in range.
+_INDIRECT = b"indirect"
+
+
+class _Given(NamedTuple):
+    """The arguments that may be arrays, in the order of `launch.PASSED`. `b` is None if it is Weights."""
+
+    out: Any
+    a: Any
+    b: Any
+    acc: Any
+    bias: Any
+    scale: Any
+
+
+class _Options(NamedTuple):
+    out_dtype: DTypeLike | None
+    zero_point: Any
+    clamp: Any
+    threads: int | None
+
+
+_Calls = dict[bytes, Call]
+_Indirect = Callable[[_Calls, _Given, Weights | None], Any]
 
 # Prepared calls, by the options that are not arrays and then by the arrays' signature.
-_calls: dict[object, dict[bytes, Call]] = {}
+_calls: dict[object, _Calls] = {}
 _ndarray = np.ndarray
 
 
@@ -37,15 +62,16 @@ def matmul(
     out_dtype: DTypeLike | None = None,
     bias: Any = None,
     scale: Any = None,
-    zero_point: float | None = None,
-    clamp: Sequence[float | None] | None = None,
+    zero_point: Any = None,
+    clamp: Any = None,
     threads: int | None = None,
 ) -> Any:
     """`clamp((a @ b + acc + bias) * scale + zero_point)`, converted once to the output's type.
 
     Shapes, batches and strides follow `numpy.matmul`. `bias` and `scale` have one value for each
     column. Sums are float32 for 16-bit floats, and int32, modulo 2³², for integers. The result has
-    that type unless `out` or `out_dtype` says otherwise. `out` may be `acc`, or overlap any input.
+    that type unless `out` or `out_dtype` says otherwise, and the sums are float64 where that promises
+    more. `out` may be `acc`, or overlap any input.
     """
     if type(b) is not _ndarray and isinstance(b, Weights):
         weights, known, b = b, b._calls, None
@@ -54,30 +80,62 @@ def matmul(
     try:
         calls = known[out_dtype, zero_point, clamp, threads]
     except (KeyError, TypeError):
-        calls = _new_calls(
-            known, (out_dtype, zero_point, tuple(clamp) if isinstance(clamp, list) else clamp, threads)
-        )
+        zero_point, clamp = epilogue.as_numbers(zero_point, clamp)
+        calls = _new_calls(known, (out_dtype, zero_point, clamp, threads))
     result = _replay(calls, out, a, b, acc, bias, scale)
     if result is not None:
         return result
     # Views of other libraries' tensors replay as any array does.
-    given = arrays.with_tensors_as_arrays(out=out, a=a, b=b, acc=acc, bias=bias, scale=scale)
-    result = _replay(calls, *given)
-    if result is None and (bias is not None or scale is not None):
-        given = (*given[:4], *map(arrays.as_optional_array, ("bias", "scale"), given[4:]))
-        result = _replay_converted(calls, given)
-    if result is None:
-        result = _plan_and_run(calls, given, weights, out_dtype, zero_point, clamp, threads)
+    view = None if out is None else arrays.as_view("out", out)
+    given = _Given(view, *arrays.with_tensors_as_arrays(a=a, b=b, acc=acc, bias=bias, scale=scale))
+    result = _replay_or_plan(calls, given, weights, _Options(out_dtype, zero_point, clamp, threads))
     return result if out is None else out
 
 
-def _replay_converted(calls: dict[bytes, Call], given: tuple[Any, ...]) -> Any:
+def _replay_or_plan(
+    calls: _Calls, given: _Given, weights: Weights | None, options: _Options, *, in_range: bool = False
+) -> Any:
+    """With `in_range`, the caller vouches that no sum wraps."""
+    result = _replay(calls, *given)
+    if result is None:
+        given = _Given(*given[:4], *map(arrays.as_optional_array, ("bias", "scale"), given[4:]))
+        indirect = runtime.recall(calls, *given, tag=_INDIRECT)
+        result = indirect and indirect[0](calls, given, weights)
+    return _plan_and_run(calls, given, weights, options, in_range) if result is None else result
+
+
+def _remember_indirect(calls: _Calls, given: _Given, run: _Indirect) -> _Indirect:
+    runtime.remember(calls, (run,), *given, tag=_INDIRECT)
+    return run
+
+
+def _replay_converted(convert: Callable[..., Any], calls: _Calls, given: _Given, _: Weights | None) -> Any:
     """For a bias or a scale that the kernels cannot read as it is, such as a number."""
-    known = runtime.recall(calls, *given, tag=_CONVERTED)
-    return known and _replay(calls, *given[:4], *known[0](*given[4:]))
+    return _replay(calls, *given[:4], *convert(given.bias, given.scale))
 
 
-def _new_calls(known: dict[object, dict[bytes, Call]], options: tuple[object, ...]) -> dict[bytes, Call]:
+def _run_widened(options: _Options, _: _Calls, given: _Given, weights: Weights | None) -> Any:
+    a, b = arrays.as_array("a", given.a), weights or arrays.as_array("b", given.b)
+    return widening.in_float64(matmul, **given._replace(a=a, b=b)._asdict(), **options._asdict())
+
+
+def _run_in_range(
+    product: Product,
+    options: _Options,
+    own_calls: _Calls,
+    calls: _Calls,
+    given: _Given,
+    weights: Weights | None,
+) -> Any:
+    """Its calls are kept apart, so that none is replayed without this look at the values."""
+    a, b = arrays.as_array("a", given.a), weights or arrays.as_array("b", given.b)
+    addends = (given.acc, given.bias, options.zero_point if given.scale is None else None)
+    if widening.values_may_wrap(product, a, b, addends):
+        return _run_widened(options, calls, given, weights)
+    return _replay_or_plan(own_calls, given, weights, options, in_range=True)
+
+
+def _new_calls(known: dict[object, _Calls], options: tuple[object, ...]) -> _Calls:
     if len(known) >= _MOST_OPTION_SETS:
         known.clear()
     try:
@@ -148,30 +206,37 @@ def _can_write_directly(out: Array, addend: Array | None, inputs: list[Array]) -
     )
 
 
+def _may_accumulate_in_place(inputs: list[Array], out: Array, depth: int) -> bool:
+    """Ctrl-C must leave it untouched or complete, so it takes one call, which is not too long to wait for."""
+    *batch, m, n = out.shape
+    rounds = arrays.batches([*(_spread(array, out) for array in inputs), out])
+    is_one_call = len(list(itertools.islice(rounds, 2))) == 1
+    return is_one_call and launch.may_update_in_place(Sizes(m, n, depth, math.prod(batch)))
+
+
+def _spread(matrices: Array, out: Array) -> Array:
+    """With the batch shape of `out`."""
+    return _broadcast("an operand", matrices, out.shape[:-2] + matrices.shape[-2:])
+
+
 def _plan_and_run(
-    calls: dict[bytes, Call],
-    given: tuple[Any, ...],
-    weights: Weights | None,
-    out_dtype: DTypeLike | None,
-    zero_point: Any,
-    clamp: Any,
-    threads: int | None,
+    calls: _Calls, given: _Given, weights: Weights | None, options: _Options, in_range: bool
 ) -> Any:
     target = Target.host()
     library = library_for(target)
+    out_dtype, zero_point, clamp, threads = options
     thread_count = _thread_count(threads)
-    a = arrays.addressable(arrays.as_array("a", given[1]))
-    out = None if given[0] is None else arrays.as_view("out", given[0])
-    acc, bias, scale = map(arrays.as_optional_array, ("acc", "bias", "scale"), given[3:])
+    a = arrays.addressable(arrays.as_array("a", given.a))
+    out, acc, bias, scale = given.out, arrays.as_optional_array("acc", given.acc), given.bias, given.scale
     inputs = {"lhs": a[None] if a.ndim == 1 else a}
     if weights is None:
-        b = arrays.addressable(arrays.as_array("b", given[2]))
+        b = arrays.addressable(arrays.as_array("b", given.b))
         b_shape, shape = b.shape, _result_shape(a.shape, b.shape)
         product = dtypes.product_for(a.dtype, b.dtype, library)
         total, prepare = product.sum, functools.partial(launch.prepare, product=product)
         inputs["rhs"] = b[:, None] if b.ndim == 1 else b
     else:
-        b_shape, shape = weights.shape, _result_shape(a.shape, weights.shape)
+        b_shape, shape, product = weights.shape, _result_shape(a.shape, weights.shape), weights._product
         total, prepare = weights._sum_type(a.dtype, library), functools.partial(weights._prepare)
     if out is not None:
         _checked_output(out, shape, out_dtype)
@@ -179,30 +244,47 @@ def _plan_and_run(
     dtype = dtypes.dtype_of(total) if out_dtype is None else dtypes.named(out_dtype)
     value = epilogue.value_type(total, scale, library)
     stored = dtypes.output_for(dtype, value, library)
+    options = options._replace(out_dtype=dtype)
+    if lacks_precision(value, stored):
+        return _remember_indirect(calls, given, functools.partial(_run_widened, options))(
+            calls, given, weights
+        )
+
     columns = b_shape[-1] if len(b_shape) > 1 else 1
     convert = functools.partial(epilogue.per_column, total, value, columns)
     vectors = convert(bias, scale)
     steps = {name: x for name, x in zip(("bias", "scale"), vectors, strict=True) if x is not None}
     steps |= epilogue.constants(value, zero_point, clamp)
-
     # A vector is a matrix of one row on the left, and of one column on the right.
     as_matrices = (..., *(None if rank == 1 else slice(None) for rank in (a.ndim, len(b_shape))))
     addend = None
     if acc is not None:
-        addend = _broadcast("acc", epilogue.converted("acc", acc, total), shape)[as_matrices]
+        # Python's own numbers have no width, as in NumPy.
+        may_round = isinstance(given.acc, int | float | list | tuple)
+        addend = _broadcast("acc", epilogue.converted("acc", acc, total, may_round=may_round), shape)[
+            as_matrices
+        ]
         addend = addend if layout_of(addend) == Layout.ROWS else np.ascontiguousarray(addend)
-    read = [*inputs.values(), *steps.values()]
-    direct = out is not None and _can_write_directly(out[as_matrices], addend, read)
-    result = out if out is not None and direct else runtime.empty(shape, dtypes.dtype_of(stored))
+    if not in_range and widening.needs_range_check(product, a.shape[-1], stored, steps, acc is not None):
+        checked = functools.partial(_run_in_range, product, options, {})
+        return _remember_indirect(calls, given, checked)(calls, given, weights)
+
+    direct = out is not None and _can_write_directly(
+        out[as_matrices], addend, [*inputs.values(), *steps.values()]
+    )
+    if direct and out.size and addend is not None and _same_place(addend, out[as_matrices]):
+        direct = _may_accumulate_in_place([*inputs.values()], out[as_matrices], a.shape[-1])
+    result = out if direct else runtime.empty(shape, dtypes.dtype_of(stored))
 
     if result.size:
-        batch = result[as_matrices].shape[:-2]
-        matrices = {name: _broadcast(name, x, batch + x.shape[-2:]) for name, x in inputs.items()}
+        matrices = {name: _spread(array, result[as_matrices]) for name, array in inputs.items()}
         matrices |= {"out": result[as_matrices]} | ({} if addend is None else {"addend": addend})
         call, rounds = None, 0
         for views in arrays.batches(list(matrices.values())):
             operands = _as_one_product(dict(zip(matrices, views, strict=True))) | steps
-            call = call or prepare(Request(operands, stored, target, thread_count, shape))
+            call = call or prepare(
+                Request(operands, stored, target, thread_count, shape, threads is not None)
+            )
             passed = [operands.get(name) for name in launch.PASSED]
             runtime.builtins().run(call, *passed)
             rounds += 1
@@ -211,7 +293,7 @@ def _plan_and_run(
             global _replay
             _replay = runtime.builtins().replay
             runtime.remember(calls, call, *given[:4], *vectors)
-            runtime.remember(calls, (convert,), *given, tag=_CONVERTED)
+            _remember_indirect(calls, given, functools.partial(_replay_converted, convert))
 
     if out is not None:
         if not direct:

@@ -2,14 +2,17 @@
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from . import dlpack
+from . import dlpack, pytorch_tensors
 from .runtime import Array
+from .weights import Weights
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -20,17 +23,32 @@ def as_array(name: str, value: Any) -> Array:
         raise TypeError(f"{name} is a masked array; fill it first")
     if _is_tensor(value):
         return _from_dlpack(name, value)
+    _refuse_other_matrices(name, value)
     return np.asarray(memoryview(value) if type(value) is bytes else value)
+
+
+def _refuse_other_matrices(name: str, value: Any) -> None:
+    """NumPy would wrap each of these as one object, and the error would then be about its shape."""
+    if isinstance(value, Weights):
+        raise TypeError(f"{name} is {value!r}, and such weights can only be the b of tw.matmul")
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
+        raise TypeError(
+            f"{name} is a SciPy sparse matrix; call its toarray(), or multiply by it with tw.sparse_kernel"
+        )
 
 
 def as_optional_array(name: str, value: Any) -> Array | None:
     return None if value is None else as_array(name, value)
 
 
-def as_view(name: str, value: Any) -> Array:
-    """A view of `value`, for when writes must reach it."""
+def as_view(name: str, value: Any, *, written: bool = True) -> Array:
+    """A view of `value`, and never a copy."""
     if hasattr(value, "__dlpack__"):
-        return as_array(name, value)
+        view = as_array(name, value)
+        if written and pytorch_tensors.is_tensor(value):
+            pytorch_tensors.note_write(value)
+        return view
+    _refuse_other_matrices(name, value)
     with contextlib.suppress(TypeError):
         if not isinstance(value, np.generic):
             return np.asarray(memoryview(value))
@@ -46,13 +64,13 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _from_dlpack(name: str, value: Any) -> Array:
-    # PyTorch can hold a negation back, and exports the values without it.
-    if hasattr(value, "is_neg") and value.is_neg():
-        raise TypeError(f"{name} has a pending negation; call resolve_neg() first")
     try:
-        return dlpack.view(value)
+        view = dlpack.view(value)
     except (BufferError, RuntimeError, ValueError) as error:
         raise TypeError(f"{name} cannot be shared through DLPack: {error}") from None
+    if pytorch_tensors.is_tensor(value):
+        pytorch_tensors.check_memory(name, value, *byte_bounds(view))
+    return view
 
 
 def addressable(array: Array) -> Array:

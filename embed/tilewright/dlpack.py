@@ -55,10 +55,13 @@ class _Relabelled:
     def __init__(self, producer: Any) -> None:
         self._producer = producer
         self.relabelled: _Tensor | None = None
+        self.has_address = True
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._producer.__dlpack__(**options)
         tensor = _tensor_in(capsule)
+        # NumPy would give such a tensor fresh memory, and leave in it whatever was there.
+        self.has_address = tensor is None or bool(tensor.data)
         if tensor is not None and (tensor.code, tensor.bits) == (_BFLOAT, 16):
             tensor.code, self.relabelled = _UNSIGNED, tensor
         return capsule
@@ -67,6 +70,8 @@ class _Relabelled:
 def view(producer: Any) -> np.ndarray[Any, Any]:
     source = _Relabelled(producer)
     array = np.from_dlpack(source)
+    if array.size and not source.has_address:
+        raise BufferError(f"this {type(producer).__name__} has no memory of its own")
     if source.relabelled is None:
         return array
     # A producer may hand the same description to others.

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from . import arrays
 from .dtypes import dtype_of
 from .library import Element, Library
 from .runtime import Array
 
 
-def converted(name: str, array: Array, element: Element) -> Array:
+def converted(name: str, array: Array, element: Element, *, may_round: bool = True) -> Array:
     """`array` in the element's type. Integers must fit, and a float is never cut down to one."""
     dtype = dtype_of(element)
     if array.dtype == dtype:
@@ -19,19 +20,45 @@ def converted(name: str, array: Array, element: Element) -> Array:
     integers = array.dtype.kind in "biu"
     if not integers and (element.kind != "float" or not np.can_cast(array.dtype, np.float64, "same_kind")):
         raise TypeError(f"{name} is {array.dtype}, which cannot be used as {dtype}")
-    result = array.astype(dtype)
-    if element.kind != "float" and not np.array_equal(result, array):
-        raise ValueError(f"{name} has values that {dtype} cannot hold")
+    if element.kind == "float" and (may_round or np.can_cast(array.dtype, dtype)):
+        return array.astype(dtype)
+    with np.errstate(over="ignore"):
+        result = array.astype(dtype)
+    if not np.array_equal(result, array, equal_nan=not integers):
+        advice = "; convert it, or ask for a float64 result" * (dtype == np.float32)
+        raise ValueError(f"{name} has values that {dtype} cannot hold{advice}")
     return result
 
 
 def _per_column(name: str, array: Array, columns: int, element: Element) -> Array:
-    if array.shape not in ((), (1,), (columns,), (1, columns)):
+    if array.size != 1 and (array.size, *array.shape[-1:]) != (columns, columns):
         raise ValueError(f"{name} has shape {array.shape}; it needs one value for each of {columns} columns")
     array = converted(name, array, element)
     if array.size != columns:
         return array.reshape(-1).repeat(columns)
     return np.ascontiguousarray(array)
+
+
+def as_numbers(zero_point: Any, clamp: Any) -> tuple[Any, Any]:
+    """The options with no list, array or tensor in them, since those may change between calls."""
+    if _is_array(clamp) and (bounds := arrays.as_array("clamp", clamp)).ndim:
+        clamp = tuple(bounds)
+    if isinstance(clamp, tuple | list):
+        clamp = tuple(_unwrapped("a bound of clamp", bound) for bound in clamp)
+    return _unwrapped("zero_point", zero_point), _unwrapped("clamp", clamp)
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") or (hasattr(value, "__array__") and not isinstance(value, np.generic))
+
+
+def _unwrapped(name: str, value: Any) -> Any:
+    if not _is_array(value):
+        return value
+    array = arrays.as_array(name, value)
+    if array.size != 1:
+        raise TypeError(f"{name} must be a number, not an array of shape {array.shape}")
+    return array.flat[0]
 
 
 def _number(name: str, value: Any) -> float:
@@ -51,7 +78,7 @@ def _within(number: float, integer: Element) -> float:
 
 
 def _bounds(clamp: Any, element: Element) -> dict[str, float]:
-    if not isinstance(clamp, tuple | list) or len(clamp) != 2:
+    if not isinstance(clamp, tuple) or len(clamp) != 2:
         raise TypeError(f"clamp must be a pair (low, high), not {clamp!r}")
     given = {
         name: _number("a bound of clamp", b)
@@ -59,12 +86,12 @@ def _bounds(clamp: Any, element: Element) -> dict[str, float]:
         if b is not None
     }
     if given.get("low", -math.inf) > given.get("high", math.inf):
-        raise ValueError(f"clamp is {tuple(clamp)}, whose low bound is above its high one")
+        raise ValueError(f"clamp is {clamp}, whose low bound is above its high one")
     if element.kind == "float":
         return given
     within = {name: _within(bound, element) for name, bound in given.items()}
     if any(bound != int(bound) for bound in within.values()):
-        raise ValueError(f"clamp is {tuple(clamp)}, but the sums are integers")
+        raise ValueError(f"clamp is {clamp}, but the sums are integers")
     return within
 
 

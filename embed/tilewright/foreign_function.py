@@ -40,13 +40,20 @@ def lacking_here(target: Target) -> str:
 class ForeignFunction:
     """As unchecked as a call from C. A pointer is an array, which is not copied, an address or None."""
 
-    def __init__(self, name: str, signature: Signature, object_code: Callable[[], bytes]) -> None:
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        object_code: Callable[[], bytes],
+        read_only: frozenset[int] = frozenset(),
+    ) -> None:
         if unknown := {signature.result, *signature.parameters} - _C_TYPES.keys():
             raise InputError(f"{name} takes or returns {min(unknown)}, which Python cannot pass")
         self._name, self._signature, self._object_code = name, signature, object_code
+        self._read_only = read_only
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ForeignFunction, (self._name, self._signature, self._object_code)
+        return ForeignFunction, (self._name, self._signature, self._object_code, self._read_only)
 
     @lazy.attribute
     def _loaded(self) -> tuple[Any, jit.Code]:
@@ -60,15 +67,15 @@ class ForeignFunction:
             raise TypeError(f"{self._name} takes {len(kinds)} arguments, not {len(arguments)}")
         function, _code = self._loaded
         held = [
-            _checked(f"argument {number} of {self._name}", kind, value)
-            for number, (kind, value) in enumerate(zip(kinds, arguments, strict=True), 1)
+            _checked(f"argument {place + 1} of {self._name}", kind, value, place not in self._read_only)
+            for place, (kind, value) in enumerate(zip(kinds, arguments, strict=True))
         ]
         return function(*(value.ctypes.data if hasattr(value, "ctypes") else value for value in held))
 
 
-def _checked(name: str, kind: str, value: Any) -> Any:
+def _checked(name: str, kind: str, value: Any, written: bool) -> Any:
     if kind == "ptr":
-        return value if isinstance(value, int | None) else arrays.as_view(name, value)
+        return value if isinstance(value, int | None) else arrays.as_view(name, value, written=written)
     if not kind.startswith("i"):
         return float(value)
     number, bits = operator.index(value), int(kind[1:])

@@ -17,6 +17,15 @@ _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 USUAL_CACHE_SIZES = (32 << 10, 512 << 10, 8 << 20)
 _MOST_THREADS = 1024
+# What schedulers, joblib and Dask set to keep a process's numeric libraries within its share of the cores.
+THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OMP_THREAD_LIMIT",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 
 
 @functools.cache
@@ -65,16 +74,31 @@ def cache_sizes() -> tuple[int, int, int]:
     return l1, l2, max(l2, l3)
 
 
-def thread_count() -> int:
-    """TILEWRIGHT_NUM_THREADS, or else the number of processors that this process may keep busy."""
+def own_thread_setting() -> int | None:
     if setting := os.environ.get("TILEWRIGHT_NUM_THREADS", "").strip():
         if not (setting.isdecimal() and len(setting) < 10 and 1 <= int(setting) <= _MOST_THREADS):
             raise InputError(
                 f"TILEWRIGHT_NUM_THREADS is {setting!r}; it must be a whole number from 1 to {_MOST_THREADS}"
             )
         return int(setting)
+    return None
+
+
+def thread_count() -> int:
+    """TILEWRIGHT_NUM_THREADS, or else the number of processors that this process may keep busy."""
+    if setting := own_thread_setting():
+        return setting
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, _cgroup_processors())
+    return min(allowed, _cgroup_processors(), *_shared_thread_limits())
+
+
+def _shared_thread_limits() -> Iterator[int]:
+    """These variables are other libraries' too, so a value that means nothing here is not an error."""
+    for name in THREAD_LIMITS:
+        with suppress(KeyError, ValueError):
+            # OpenMP takes a list, with one number for each level of nesting.
+            if (limit := int(os.environ[name].partition(",")[0])) > 0:
+                yield limit
 
 
 @functools.cache

@@ -16,6 +16,11 @@ from .target import Target
 # The arrays that a prepared call takes, by their fields in tw_problem. It holds on to any others.
 PASSED = ("out", "lhs", "rhs", "addend", "bias", "scale")
 _AXES = {"out": "m", "lhs": "mk", "rhs": "kn", "addend": "m"}
+# About a twentieth of a second, and the depth from which a copy of the result adds a few percent at most.
+_LONG_MULTIPLIES = 1 << 31
+_LONG_DEPTH = 512
+# Reading an element from memory takes as long as this many multiplies.
+_MULTIPLIES_PER_READ = 16
 
 
 class Request(NamedTuple):
@@ -28,6 +33,7 @@ class Request(NamedTuple):
     target: Target
     threads: int
     result_shape: tuple[int, ...]
+    threads_are_given: bool = False
     # The fields that take the call's arrays, in the order in which it is given them.
     passed: tuple[str, ...] = PASSED
 
@@ -52,6 +58,12 @@ def layout_of(matrices: Array) -> Layout:
     if down == matrices.itemsize and columns > 1:
         return Layout.COLUMNS
     return Layout.ROWS if columns <= 1 else Layout.COLUMNS if rows <= 1 else Layout.STRIDED
+
+
+def may_update_in_place(sizes: Sizes) -> bool:
+    """Whether `out` may be the addend. Ctrl-C must then wait, so a long product goes through a temporary."""
+    m, n, k, batch = sizes
+    return k < _LONG_DEPTH or batch * k * (m * n + (m + n) * _MULTIPLIES_PER_READ) < _LONG_MULTIPLIES
 
 
 def bind(
@@ -79,7 +91,8 @@ def bind(
 
     def operand(name: str) -> Operand:
         lies_as_out = (arrays[name].strides, arrays[name].dtype) == (out.strides, out.dtype)
-        return Operand(words.index(name), arrays[name], name == "addend" and lies_as_out)
+        may_be_out = name == "addend" and lies_as_out and may_update_in_place(request.sizes)
+        return Operand(words.index(name), arrays[name], may_be_out)
 
     arguments = (values.get(name, 0) for name in words)
     return runtime.prepare(
@@ -91,6 +104,8 @@ def bind(
         brief=brief,
         result=(request.result_shape, out.dtype),
         owners=(code, values),
+        threads_are_given=request.threads_are_given,
+        interrupt_argument=words.index("interrupt"),
     )
 
 

@@ -36,6 +36,11 @@ class Element:
         """Bytes in an array of them, where one of fewer than 8 bits has a byte to itself."""
         return max(self.bits // 8, 1)
 
+    @property
+    def largest(self) -> int:
+        """The greatest magnitude of an integer type."""
+        return (1 << self.bits) - 1 if self.numpy.startswith("u") else 1 << self.bits - 1
+
 
 @dataclass(frozen=True)
 class Product:

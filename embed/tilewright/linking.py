@@ -46,7 +46,9 @@ class LinkedModule:
         if name not in self._functions:
             known = ", ".join(list(self._functions)[:10]) or "none"
             raise InputError(f"the module exports no function {name!r}; it has {known}")
-        return ForeignFunction(name, self._functions[name], self._object_for_host)
+        with llvm.LOCK:
+            read_only = signatures.read_only_parameters(llvm.parse(self.bitcode).get_function(name))
+        return ForeignFunction(name, self._functions[name], self._object_for_host, read_only)
 
     def _object_for_host(self) -> bytes:
         lacking = lacking_here(self.target)

@@ -33,3 +33,13 @@ class Sizes(NamedTuple):
     n: int
     k: int
     batch: int = 1
+
+
+def lacks_precision(value: Element, result: Element) -> bool:
+    """Whether a float `value` has fewer digits than the type that it is stored as promises."""
+    return value.kind == "float" and result.bits > value.bits
+
+
+def may_wrap(product: Product, depth: int, addend: int = 0) -> bool:
+    """Whether any operands of these types can make an integer sum wrap, with an addend of this magnitude."""
+    return depth * product.lhs.largest * product.rhs.largest + addend >= product.sum.largest

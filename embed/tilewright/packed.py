@@ -77,6 +77,8 @@ class PackedRhs(Weights):
         matrix = _matrix(panels.reshape(shape), state["shape"], dtypes.named(state["dtype"]))
         PackedRhs.__init__(self, matrix, dtypes.named(state["lhs_dtype"]))
 
+    _values = unpack
+
     def _sum_type(self, lhs: np.dtype[Any], library: Library) -> Element:
         if lhs != self.lhs_dtype:
             raise TypeError(f"a is {lhs}, but b was packed with lhs_dtype={self.lhs_dtype}")

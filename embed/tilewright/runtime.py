@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from . import jit, llvm
+from . import blas_threads, jit, llvm
 from .library import library_for
 from .strategy import SCRATCH_LIMIT
 from .target import Target
@@ -130,13 +130,17 @@ def prepare(
     brief: bool,
     result: tuple[tuple[int, ...], np.dtype[Any]],
     owners: object,
+    threads_are_given: bool = False,
+    interrupt_argument: int = -1,
 ) -> Call:
     """A call of `i32 function(ptr arguments, word id, word count, ptr scratch)`, for id below `items`.
 
     The first operand is the output, and `result` is the shape and type to allocate if none is given.
-    A `brief` call keeps the GIL and one thread. `owners` is kept alive with the call.
+    A `brief` call keeps the GIL and one thread. `owners` is kept alive with the call. Unless the user's
+    call has given the threads, each run takes no more than NumPy's BLAS may at that time. Ctrl-C ends a
+    run early, unless an input is the output.
     """
-    words = [function, items, threads, brief, len(operands), len(arguments)]
+    words = [function, items, threads, brief, len(operands), len(arguments), interrupt_argument]
     for operand in operands:
         if operand is None:
             words += [-1, 0, 0, 0]
@@ -145,7 +149,8 @@ def prepare(
             start, end = byte_bounds(operand.example)
             words += [operand.argument, start - address, end - address, operand.may_be_out]
     record = struct.pack(f"{len(words) + len(arguments)}n", *words, *arguments)
-    return record, *allocator(*result), owners
+    limiter = None if threads_are_given else blas_threads.limiter(threads)
+    return record, *allocator(*result), limiter, owners
 
 
 def remember(calls: dict[bytes, Call], call: Call, *operands: object, tag: bytes = b"") -> None:

@@ -33,6 +33,15 @@ def of_function(function: binding.ValueRef) -> Signature:
     return Signature(str(kind.get_function_return()), tuple(parameters))
 
 
+def read_only_parameters(function: binding.ValueRef) -> frozenset[int]:
+    """The places of the pointers that LLVM has found no write through."""
+    return frozenset(
+        place
+        for place, parameter in enumerate(function.arguments)
+        if {b"readonly", b"readnone"} & set(parameter.attributes)
+    )
+
+
 def of_symbol(library: Library, name: str) -> Signature:
     with llvm.LOCK:
         return of_function(llvm.parse(library.piece(library.piece_of[name])).get_function(name))

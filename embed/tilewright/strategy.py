@@ -16,11 +16,17 @@ _LHS_PANELS_AT_ONCE = 8
 # The work that pays for waking one more thread, and that of a call too short to let go of the GIL.
 _CYCLES_PER_THREAD = 20_000
 _BRIEF_CYCLES = 10_000
-# A work item is at most about a tenth of a second, so that Ctrl-C is seen.
-_MOST_CYCLES_PER_ITEM = 300_000_000
+# Ctrl-C is seen between work items, and within a tenth of a second if they take a third of that.
+_MOST_CYCLES_PER_ITEM = 100_000_000
 # With several items each, a thread that is held up delays the others less.
 _ITEMS_PER_THREAD = 4
 _BYTES_PER_CYCLE = 16
+# At worst: from memory, into pages that were never touched, and for an element on a cache line of its own.
+_SLOW_BYTES_PER_CYCLE = 4
+_FRESH_BYTES_PER_CYCLE = 1
+_MISS_CYCLES = 30
+# What the loops spend on each product of a batch.
+_PRODUCT_CYCLES = 60
 
 
 @dataclass(frozen=True)
@@ -140,20 +146,38 @@ def _split(sizes: Sizes, kernel: Kernel, most: Sizes, items: int, threads: int) 
     while groups * down * across < wanted:
         can_split_m, can_split_n = m > down * kernel.m0, n > across * kernel.n0
         if can_split_n and (not can_split_m or 4 * n // across >= m // down):
-            across += 1
+            across += across // 64 + 1
         elif can_split_m:
-            down += 1
+            down += down // 64 + 1
         else:
             break
     block_m = _round_up(_ceil_div(m, down), kernel.m0)
     return _ceil_div(batch, groups), block_m, _round_up(_ceil_div(n, across), kernel.n0)
 
 
-def share(cycles: int, threads: int) -> tuple[int, int, bool]:
-    """For work of about `cycles`: the threads that pay, the fewest work items, and whether it is brief."""
+def share(cycles: int, threads: int, delays: int = 0) -> tuple[int, int, bool]:
+    """For work of about `cycles`: the threads that pay, the fewest work items, and whether it is brief.
+
+    `delays` are cycles that it may take on top of those.
+    """
     threads = max(min(threads, cycles // _CYCLES_PER_THREAD), 1)
-    items = max(threads, min(_ceil_div(cycles, _MOST_CYCLES_PER_ITEM), 1 << 14))
+    items = max(threads, _ceil_div(cycles + delays, _MOST_CYCLES_PER_ITEM))
     return threads, items, cycles < _BRIEF_CYCLES
+
+
+def _delays(operation: Operation, sizes: Sizes, kernel: Kernel) -> int:
+    """The cycles that a product may spend apart from its multiplies. They rule if it is thin or small."""
+    m, n, k, batch = sizes
+    total = (
+        _PRODUCT_CYCLES + kernel.finishing_cycles(m, n) + m * n * operation.out.size / _FRESH_BYTES_PER_CYCLE
+    )
+    for layout, rows, columns, element in (
+        (operation.lhs, m, k, operation.product.lhs),
+        (operation.rhs, k, n, operation.product.rhs),
+    ):
+        runs = {Layout.ROWS: rows, Layout.COLUMNS: columns, Layout.STRIDED: rows * columns}.get(layout, 0)
+        total += rows * columns * element.size / _SLOW_BYTES_PER_CYCLE + runs * _MISS_CYCLES
+    return int(batch * total)
 
 
 def plan_with(operation: Operation, sizes: Sizes, choice: Choice, threads: int, reason: str) -> Plan:
@@ -170,7 +194,7 @@ def plan_with(operation: Operation, sizes: Sizes, choice: Choice, threads: int, 
 
     moved = m * k * product.lhs.size + k * n * product.rhs.size + m * n * operation.out.size
     cycles = int(batch * max(kernel.cycles(m, n) * k, moved / _BYTES_PER_CYCLE))
-    threads, items, brief = share(cycles, threads)
+    threads, items, brief = share(cycles, threads, _delays(operation, sizes, kernel))
     block_batch, block_m, block_n = _split(sizes, kernel, Sizes(tallest, widest, k), items, threads)
     items = _ceil_div(batch, block_batch) * _ceil_div(m, block_m) * _ceil_div(n, block_n)
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from . import lazy
 from .launch import Request
-from .library import Element, Library
-from .runtime import Call
+from .library import Element, Library, Product
+from .runtime import Array, Call
 
 
 class Weights:
@@ -15,10 +16,22 @@ class Weights:
     This is no abc.ABC, whose `isinstance` would cost as much as a small product.
     """
 
+    _product: Product
+
     def __init__(self, shape: tuple[int, int]) -> None:
         self.shape = shape
         # Prepared calls: by options, then by signature. They are not to be pickled.
         self._calls: dict[object, dict[bytes, Call]] = {}
+
+    def _values(self) -> Array:
+        """The matrix that products use."""
+        raise NotImplementedError
+
+    @lazy.attribute
+    def _extremes(self) -> Array:
+        """Its least and its greatest value, with zero."""
+        values = self._values()
+        return np.array([values.min(initial=0), values.max(initial=0)])
 
     def _sum_type(self, lhs: np.dtype[Any], library: Library) -> Element:
         """The type of the sums for this type of lhs, or a TypeError."""

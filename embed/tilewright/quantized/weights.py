@@ -100,6 +100,8 @@ class QuantizedRhs(Weights):
         panels[...] = data.reshape(layout)
         QuantizedRhs.__init__(self, panels, (k, n), product, block)
 
+    _values = dequantize
+
     def _sum_type(self, lhs: np.dtype[Any], library: Library) -> Element:
         wanted = dtypes.dtype_of(self._product.sum)
         if lhs != wanted:
