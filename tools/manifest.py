@@ -67,7 +67,8 @@ def describe(project: Project, tiles: Sequence[Tile], pieces: Mapping[str, bytes
         "products": {name: _product(product) for name, product in project.products.items()},
         "quantized": {name: _product(product) for name, product in project.quantized.items()},
         "steps": {
-            step.name: {"flag": step.flag, "per": step.per, "real": step.real} for step in project.steps
+            step.name: {"flag": step.flag, "per": step.per, "real": step.real, "apply": step.apply}
+            for step in project.steps
         },
         "output_shift": OUTPUT_SHIFT,
         "problem": _problem_fields(project),

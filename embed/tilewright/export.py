@@ -16,6 +16,9 @@ _ACCUMULATE = 0x100
 _NO_UNROLLING, _NO_RUNTIME_UNROLLING = "llvm.loop.unroll.disable", "llvm.loop.unroll.runtime.disable"
 # IREE aborts if a function allows for shorter vectors than its target has.
 _VECTOR_LENGTHS = re.compile(r" vscale_range\(\d+,\d+\)")
+_FEATURES = re.compile(r'"target-features"="([^"]*)"')
+# Elsewhere a CPU's tuning counts among its features, so no one CPU inlines into all the others.
+_IGNORES_TUNING = ("x86_64",)
 
 
 class Inlinable(NamedTuple):
@@ -40,7 +43,7 @@ def for_iree(target: Target) -> bytes:
     with llvm.LOCK:
         workpiece = Workpiece(iree_abi.adapters(forms, library, target), target)
         workpiece.resolve(inline_tiles=False)
-        return bytes(_importable(str(workpiece.module), forms).as_bitcode())
+        return bytes(_importable(_with_least_features(str(workpiece.module), target), forms).as_bitcode())
 
 
 @functools.lru_cache(maxsize=256)
@@ -71,12 +74,35 @@ define void @{symbol}({", ".join([*operands, *(extent for extent in extents if "
     # The importer inlines every function, which machine code does not survive. Its programs have libc.
     ir = permission.asking_through("syscall", ir)
     with llvm.LOCK:
-        return Inlinable(symbol, str(_importable(ir, [symbol])), linked.tiles)
+        return Inlinable(symbol, str(_importable(llvm.without_cpu_attributes(ir), [symbol])), linked.tiles)
+
+
+def _with_least_features(ir: str, target: Target) -> str:
+    """A tile names the features that select it, so that the file compiles by itself, and no others.
+
+    IREE inlines a function only if its own target has all the features of that function and its CPU.
+    """
+    facts = target._facts
+    required = facts["abis"][target.abi]["features"]
+    baseline = {name for feature in required for name in (feature, *facts["implies"][feature])}
+    # WebAssembly selects nothing: its tiles need the baseline.
+    selecting = facts["cpu_data"] or required
+    if target.arch in _IGNORES_TUNING:
+        cpu, removed = f'"target-cpu"="{facts["default_cpu"]}" ', []
+    else:
+        # The tile gets the CPU of IREE's target, but not that target's list of what the CPU lacks.
+        cpu, removed = "", [f"-{name}" for name in selecting if name not in baseline]
+
+    def least(found: re.Match[str]) -> str:
+        added = (each for each in found[1].split(",") if each.removeprefix("+") in selecting)
+        return f'{cpu}"target-features"="{",".join([*removed, *added])}"'
+
+    return _FEATURES.sub(least, ir)
 
 
 def _importable(ir: str, exports: Collection[str]) -> binding.ModuleRef:
     """Functions that the importer may inline for its own CPU, and drop once it has."""
-    module = llvm.parse(_VECTOR_LENGTHS.sub("", llvm.without_cpu_attributes(ir)))
+    module = llvm.parse(_VECTOR_LENGTHS.sub("", ir))
     for name in exports:
         module.get_function(name).linkage = binding.Linkage.linkonce_odr
     return module

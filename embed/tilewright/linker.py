@@ -11,7 +11,7 @@ from pathlib import Path
 
 import llvmlite.binding as binding
 
-from . import codegen, lazy, libcalls, llvm, permission
+from . import codegen, lazy, libcalls, llvm, permission, symbols
 from .errors import InputError
 from .files import destination, write_whole
 from .library import Library, library_for
@@ -35,6 +35,7 @@ class Workpiece:
         text = source if isinstance(source, str) else str(llvm.parse(source))
         self.module = self.parse(llvm.without_cpu_attributes(text))
         self.module.verify()
+        self.declared = frozenset(llvm.undefined(self.module))
         if CPU_DATA in llvm.undefined(self.module):
             words = ", ".join(f"i64 {word}" for word in (target.cpu_data, *[0] * 7))
             self.module.link_in(self.parse(f"@{CPU_DATA} = constant [8 x i64] [{words}]"))
@@ -46,9 +47,9 @@ class Workpiece:
         module.data_layout = str(self.machine.target_data)
         return module
 
-    def _link_symbols(self, symbols: list[str], inline_tiles: bool) -> None:
+    def _link_symbols(self, wanted: list[str], inline_tiles: bool) -> None:
         library = self.library
-        for name in sorted({library.piece_of[symbol] for symbol in symbols}):
+        for name in sorted({library.piece_of[symbol] for symbol in wanted}):
             piece = self.parse(library.piece(name))
             # The linker copies these only if they are used.
             for function in piece.functions:
@@ -69,8 +70,8 @@ class Workpiece:
             self.module.link_in(self.parse(permission.definition(self.target)))
             self.module.get_function(permission.FUNCTION).linkage = "internal"
 
-    def supply_routines(self, module: binding.ModuleRef, code: bytes) -> bool:
-        return libcalls.supply(module, code, self.library, self.machine, self.parse)
+    def supply_routines(self, module: binding.ModuleRef, undefined: list[str]) -> list[str]:
+        return libcalls.supply(module, undefined, self.target, self.machine, self.parse)
 
     def resolve(self, *, inline_tiles: bool) -> tuple[str, ...]:
         """Link and fold until the library has nothing more to give. Returns the tiles that were taken."""
@@ -93,7 +94,11 @@ class Workpiece:
 
 
 class Linked:
-    """A module after linking and optimisation. `tiles` names the tiles that were selected."""
+    """A module after linking and optimisation. `tiles` names the tiles that were selected.
+
+    Its code may need from elsewhere only what the source declares or, for a source `from_caller`, what that
+    would need without the library.
+    """
 
     def __init__(
         self,
@@ -103,9 +108,10 @@ class Linked:
         vectorize: bool = False,
         quick: bool = False,
         jit: bool = False,
+        from_caller: bool = False,
     ) -> None:
         self.target = target
-        self._source = source
+        self._source, self._from_caller = source, from_caller
         with llvm.LOCK:
             self._workpiece = workpiece = Workpiece(source, target, jit=jit)
             self.tiles = workpiece.resolve(inline_tiles=not target.portable)
@@ -115,35 +121,68 @@ class Linked:
             else:
                 llvm.optimize(self._module, self._machine, vectorize=vectorize)
 
+    def _for_other_compilers(self) -> binding.ModuleRef:
+        return llvm.parse(codegen.self_describing(str(self._module), self.target))
+
     @lazy.attribute
     def llvm_ir(self) -> str:
         with llvm.LOCK:
-            return str(self._module)
+            return str(self._for_other_compilers())
 
     @lazy.attribute
     def bitcode(self) -> bytes:
         with llvm.LOCK:
-            return bytes(self._module.as_bitcode())
+            return bytes(self._for_other_compilers().as_bitcode())
 
     @lazy.attribute
     def assembly(self) -> str:
         with llvm.LOCK, self._module.clone() as module:
-            self._workpiece.supply_routines(module, self.object)
+            for routines in self._compiled[1]:
+                self._workpiece.supply_routines(module, routines)
             return codegen.emit(module, self._machine, self.target, text=True).decode(errors="replace")
 
-    @lazy.attribute
+    @property
     def object(self) -> bytes:
+        return self._compiled[0]
+
+    @lazy.attribute
+    def _compiled(self) -> tuple[bytes, list[list[str]]]:
+        """The object, and the routines that it was given in each round: one routine may call another."""
+        rounds: list[list[str]] = []
         with llvm.LOCK, self._module.clone() as module:
             while True:
                 code = codegen.emit(module, self._machine, self.target)
-                if not self._workpiece.supply_routines(module, code):
-                    return code
+                undefined = symbols.undefined(code)
+                if not (routines := self._workpiece.supply_routines(module, undefined)):
+                    self._check_declared(undefined)
+                    return code, rounds
+                rounds.append(routines)
+
+    def _check_declared(self, undefined: list[str]) -> None:
+        strays = set(undefined) - self._workpiece.declared
+        if strays and self._from_caller:
+            # A front end turns a call of sinf into llvm.sin, and its user links the C library.
+            alone = Workpiece(self._source, self.target)
+            llvm.optimize(alone.module, alone.machine, vectorize=True)
+            strays -= set(symbols.undefined(codegen.emit(alone.module, alone.machine, self.target)))
+        if strays:
+            origin = libcalls.origin(min(strays), self._workpiece.library, self._workpiece.pieces)
+            raise InputError(
+                f"{min(strays)} would be undefined: {origin} needs it on {self.target.cpu}, and the code "
+                "may call no C library; write it as plain arithmetic"
+            )
+
+    def check(self) -> None:
+        """Refuse IR or bitcode whose object would be refused, unless that takes a clang that is absent."""
+        with llvm.LOCK:
+            if codegen.can_emit(self._module, self.target):
+                _ = self.object
 
     def _candidate_pieces(self, library: Library) -> list[str]:
         """Those that were used, the entry points, and every tile of the selected tiles' types."""
         types = {library.tiles[name].types for name in self.tiles}
-        symbols = [name for name, tile in library.tiles.items() if tile.types in types]
-        wanted = {library.piece_of[name] for name in (*library.entry_points, *symbols)}
+        tiles = [name for name, tile in library.tiles.items() if tile.types in types]
+        wanted = {library.piece_of[name] for name in (*library.entry_points, *tiles)}
         return sorted(self._workpiece.pieces | wanted)
 
     def stages(self) -> Stages:

@@ -86,7 +86,7 @@ def _why_generic(types: str, op: str, target: Target) -> str:
 
 
 def _linked(source: str | bytes, target: Target) -> Linked:
-    return Linked(caller.prepared(source, target), target, vectorize=True)
+    return Linked(caller.prepared(source, target), target, vectorize=True, from_caller=True)
 
 
 def _stages(source: str | bytes, target: Target) -> Stages:

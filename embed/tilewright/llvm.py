@@ -36,6 +36,14 @@ _QUICK = (
 
 _CPU_ATTRIBUTES = re.compile(r' "(?:target-cpu|tune-cpu|target-features|min-legal-vector-width)"="[^"]*"')
 _EMPTY_ATTRIBUTES = re.compile(r"^(attributes #\d+ = \{) +\}$", re.MULTILINE)
+_QUOTED = r'"[^"\n]*"'
+_BRACKETED = r"\((?:[^()]|\([^()]*\))*+\)"
+# From the start of a function's definition to where its attributes go.
+_DEFINITION = re.compile(
+    rf'^define (?:{_QUOTED}|[^"@])*+@(?:{_QUOTED}|[^(]+)\((?:{_QUOTED}|{_BRACKETED}|[^()"])*+\)'
+    r"(?: (?:local_)?unnamed_addr)?(?: addrspace\(\d+\))?",
+    re.MULTILINE,
+)
 
 
 def parse(source: str | bytes, context: binding.ContextRef | None = None) -> binding.ModuleRef:
@@ -50,6 +58,11 @@ def parse(source: str | bytes, context: binding.ContextRef | None = None) -> bin
 def without_cpu_attributes(ir: str) -> str:
     """IR whose functions take their CPU and features from whoever compiles it."""
     return _EMPTY_ATTRIBUTES.sub(r'\1 "tilewright" }', _CPU_ATTRIBUTES.sub("", ir))
+
+
+def with_attributes(ir: str, attributes: str) -> str:
+    """IR, as LLVM prints it, with these on every function. A function's own value for one of them stands."""
+    return _DEFINITION.sub(lambda found: f"{found[0]} {attributes}", ir)
 
 
 def undefined(module: binding.ModuleRef) -> list[str]:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from . import files, toolchain
 from .errors import InputError
+from .linker import Linked
 
 if TYPE_CHECKING:
-    from .linker import Linked
     from .linking import LinkedModule
     from .target import Target
 
@@ -82,6 +82,8 @@ def write(
         header = None
     if header is not None:
         _check_is_ours(path.with_suffix(".h"))
+    if isinstance(linked, Linked):
+        linked.check()
     content = _FORMS[form(path, ".o")](linked)
     if dump_dir:
         linked.dump(dump_dir, path.stem)

@@ -9,6 +9,10 @@ from pathlib import Path
 from .errors import InputError
 
 
+def is_installed() -> bool:
+    return importlib.util.find_spec("ziglang") is not None
+
+
 def program(purpose: str) -> Path:
     package = importlib.util.find_spec("ziglang")
     if package is None or package.origin is None:
