@@ -38,7 +38,9 @@ def test_the_example_calls_nothing_in_its_loop(capsys):
     body = re.search(rf"^define [^\n]*@{re.escape(name)}\(.*?^}}", ir, re.MULTILINE | re.DOTALL)[0]
     callees = re.findall(r"\bcall [^@\n]*@([\w.]+)", body)
     # References are taken only on the way to an exception.
-    assert all(re.search(r"^llvm\.|through_copies|NRT_incref", callee) for callee in callees), callees
+    assert all(re.search(r"^llvm\.|through_copies|NRT_incref|_report_", callee) for callee in callees), (
+        callees
+    )
 
     (tile,) = export.strided_matmul(host_products()["f32f32f32"], (8, 16, 12), False, host).tiles
     tile = library_for(host).tiles[tile]
@@ -91,6 +93,31 @@ def test_a_parallel_loop():
     a, b, out = operand((50, 3, 4), np.float32), operand((4, 5), np.float32), np.empty((50, 3, 5), np.float32)
     multiply_each(a, b, out)
     assert_same(out, a @ b)
+
+
+@slow
+def test_wrong_shapes_on_a_worker_are_not_lost_in_silence(tmp_path):
+    """Twice, the second time from Numba's cache."""
+    (tmp_path / "loop.py").write_text("""
+import numba, numpy as np
+from tilewright.numba import matmul
+
+@numba.njit(parallel=True, cache=True)
+def multiply_each(a, b, out):
+    for index in numba.prange(len(out)):
+        matmul(a[index, :, : 3 if index == 7 else 4], b, out[index])
+
+out = np.zeros((8, 3, 5))
+multiply_each(np.ones((8, 3, 4)), np.ones((4, 5)), out)
+print(int(out[:, 0, 0].sum()), len(multiply_each.stats.cache_hits))
+""")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_THREADING_LAYER": "workqueue"}
+    for hits in (0, 1):
+        child = subprocess.run(
+            [sys.executable, tmp_path / "loop.py"], env=environment, text=True, capture_output=True
+        )
+        assert child.stdout == f"28 {hits}\n"
+        assert child.stderr.count("ValueError: the shapes must be a[m, k]") == 1
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ reference counting around a call, which costs more than a small product.
 
 import functools
 import operator
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -101,6 +102,35 @@ def _call_tile(context: Any, builder: ir.IRBuilder, kernel: export.Inlinable, va
     builder.call(cgutils.get_or_insert_function(builder.module, form, kernel.symbol), values)
 
 
+def _reporter(context: Any, module: ir.Module, kind: type[Exception], message: str) -> ir.Function:
+    """A function that prints the error on a thread of Numba's own, where Numba would drop it unseen."""
+    name = "tilewright_report_" + re.sub(r"\W+", "_", message)
+    if name in module.globals:
+        return module.globals[name]
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), []), name)
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    builder = ir.IRBuilder(function.append_basic_block())
+    python = context.get_python_api(builder)
+    state_of_thread = cgutils.get_or_insert_function(
+        module, ir.FunctionType(cgutils.voidptr_t, []), "PyGILState_GetThisThreadState"
+    )
+    with builder.if_then(cgutils.is_null(builder, builder.call(state_of_thread, []))):
+        gil = python.gil_ensure()
+        python.err_set_string(
+            f"PyExc_{kind.__name__}", f"{message}; this thread's share of the loop is not done"
+        )
+        python.err_write_unraisable(python.get_null_object())
+        python.gil_release(gil)
+    builder.ret_void()
+    return function
+
+
+def _raise(context: Any, builder: ir.IRBuilder, kind: type[Exception], message: str) -> None:
+    builder.call(_reporter(context, builder.module, kind, message), [])
+    context.call_conv.return_user_exc(builder, kind, (message,))
+
+
 def _call_out_of_line(
     context: Any, builder: ir.IRBuilder, function: Callable[..., None], signature: Any, values: Any
 ) -> None:
@@ -111,7 +141,7 @@ def _call_out_of_line(
     )
     # Raised afresh, because Numba keeps the reference counts around an error that is passed on.
     with cgutils.if_unlikely(builder, status.is_error):
-        context.call_conv.return_user_exc(builder, MemoryError, ("no memory to copy the matrices",))
+        _raise(context, builder, MemoryError, "no memory to copy the matrices")
 
 
 def _multiplier(sizes: _Sizes, accumulate: bool, otherwise: Callable[..., None] | None) -> Any:
@@ -131,7 +161,7 @@ def _multiplier(sizes: _Sizes, accumulate: bool, otherwise: Callable[..., None] 
             *map(functools.partial(_matrix, builder), kinds, arrays, (m, k, m), (k, n, n))
         ]
         with cgutils.if_unlikely(builder, builder.not_(_all(builder, [x.has_shape for x in matrices]))):
-            context.call_conv.return_user_exc(builder, ValueError, (mismatch,))
+            _raise(context, builder, ValueError, mismatch)
 
         kernel = export.strided_matmul(_product(*kinds), sizes, accumulate, _target(context.codegen()))
         arguments = [*(value for matrix in matrices for value in (matrix.data, matrix.stride)), *unknown]
