@@ -1,5 +1,6 @@
 """The C entry points, linked as for a user. test_sanitizers.py makes the same calls with every type."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -36,6 +37,27 @@ def test_strided_and_batch_reduce(caller, types):
 )
 def test_a_matrix_unit_takes_strided_operands(arch, feature):
     entry_points.check_epilogue(Caller(Target(arch, features=feature)))
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_a_long_strided_sum_keeps_growing(caller):
+    """Numba and TVM multiply with this. After terms of 2²⁴, one f32 sum would lose every small one."""
+    source = "".join(
+        f"void to_{out}(void *a, void *b, void *c, word M, word N, word K) {{"
+        f"tw_matmul_strided(a, K, b, N, c, N, M, N, K, {flags}, 0, tw_cpu_data); }}"
+        for out, flags in {"F32": "TW_F32F32F32", "BF16": "TW_F32F32F32 | TW_OUTPUT(TW_BF16)"}.items()
+    )
+    m, n, k, first = 7, 5, 250_000, 1 << 16
+    a, b = (np.random.default_rng(0).integers(1, 4, shape).astype(np.float32) for shape in ((m, k), (k, n)))
+    a[:, :16], a[:, 16:first] = 1 << 24, 0
+    wanted = a.astype(np.float64) @ b
+    wide, narrow = np.zeros((m, n), np.float32), np.zeros((m, n), ml_dtypes.bfloat16)
+    caller.run(
+        source,
+        [harness.Call("to_F32", [a, b, wide, m, n, k]), harness.Call("to_BF16", [a, b, narrow, m, n, k])],
+    )
+    np.testing.assert_allclose(wide, wanted, rtol=1e-4)
+    np.testing.assert_array_equal(narrow, wide.astype(narrow.dtype))
 
 
 @pytest.mark.parametrize("caller", CALLERS)

@@ -5,11 +5,21 @@
 // what then goes on the stack.
 enum { PACKED_RHS_BYTES = 8192, PACKED_LHS_BYTES = 4096, SUMS_BYTES = 16384 };
 
+// An f32 sum stops growing once it is 2²⁴ times its terms, so a K longer than this is summed in parts.
+enum { LONGEST_F32_SUM = 1 << 16, PART_SUMS_BYTES = 4096 };
+
 // About what a vector tile does in the time that it takes to ask for a matrix unit and set it up.
 enum { MULTIPLIES_WORTH_A_REQUEST = 1 << 16 };
 
+TW_INLINE void multiply_by_rows(const tw_problem *p, tw_index M, tw_index N, char *scratch) {
+  TW_ROLLED
+  for (tw_index row = 0; row < M && N > 0; row += p->block_m) {
+    tw_multiply_region(p, 0, row, 0, tw_min(p->block_m, M - row), N, scratch);
+  }
+}
+
 TW_INLINE int32_t multiply(tw_problem *p, tw_index M, tw_index N, uint32_t types, bool is_narrowed, uint64_t cpu,
-                           char *scratch) {
+                           char *scratch, char *part_sums) {
   if (!tw_select_kernel(p, types, cpu)) return TW_REFUSED;
   p->block_m = M;
   if (p->pack_lhs || p->pack_rhs) {
@@ -22,11 +32,18 @@ TW_INLINE int32_t multiply(tw_problem *p, tw_index M, tw_index N, uint32_t types
       p->sums_offset = PACKED_RHS_BYTES + PACKED_LHS_BYTES;
       p->block_m = SUMS_BYTES / (p->m0 * p->n0 * p->sum_size) * p->m0;
     }
+  } else if (tw_describe_product(types).sum == TW_F32 && __builtin_expect(p->k > LONGEST_F32_SUM, false)) {
+    p->block_k = LONGEST_F32_SUM;
+    if (is_narrowed) {
+      p->sums_offset = 0;
+      p->block_rhs = tw_min(p->n0, PART_SUMS_BYTES / p->sum_size);
+      p->block_m = PART_SUMS_BYTES / (p->block_rhs * p->sum_size);
+    }
+    // The loops are inlined a second time, because the one over parts would cost a small product a fifth more.
+    multiply_by_rows(p, M, N, part_sums);
+    return 0;
   }
-  TW_ROLLED
-  for (tw_index row = 0; row < M && N > 0; row += p->block_m) {
-    tw_multiply_region(p, 0, row, 0, tw_min(p->block_m, M - row), N, scratch);
-  }
+  multiply_by_rows(p, M, N, scratch);
   return 0;
 }
 
@@ -64,13 +81,15 @@ int32_t tw_batch_reduce(const void *lhs, tw_index lhs_stride, tw_index lhs_batch
   tw_copy_epilogue(&p.epilogue, epilogue, flags);
 
   _Alignas(TW_CACHE_LINE) char scratch[PACKED_RHS_BYTES + PACKED_LHS_BYTES + SUMS_BYTES];
+  // Apart from the above, so that only the one in use takes room on the stack.
+  _Alignas(TW_CACHE_LINE) char part_sums[PART_SUMS_BYTES];
   const bool is_narrowed = out_element != product.sum;
   // Each answer has a branch of its own, so that in each the choice of kernel still folds.
   if (tw_may_need_permission(product.summed_as, cpu_data[0]) &&
       ((uint64_t)M * N * p.k * p.terms < MULTIPLIES_WORTH_A_REQUEST || !tw_has_permission())) {
-    return multiply(&p, M, N, product.summed_as, is_narrowed, cpu_data[0] & ~TW_ON_REQUEST, scratch);
+    return multiply(&p, M, N, product.summed_as, is_narrowed, cpu_data[0] & ~TW_ON_REQUEST, scratch, part_sums);
   }
-  return multiply(&p, M, N, product.summed_as, is_narrowed, cpu_data[0], scratch);
+  return multiply(&p, M, N, product.summed_as, is_narrowed, cpu_data[0], scratch, part_sums);
 }
 
 int32_t tw_matmul_strided(const void *lhs, tw_index lhs_stride, const void *rhs, tw_index rhs_stride, void *out,
