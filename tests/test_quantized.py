@@ -13,6 +13,7 @@ from hypothesis.extra.numpy import arrays
 
 import tilewright as tw
 from guarded import guarded
+from interrupts import ctrl_c_soon
 from products import assert_same, environment
 from quantized_reference import assert_product, decode, exact_operands, product_bound, weight_bound
 from tilewright.library import library_for
@@ -141,15 +142,23 @@ def test_short_work_items_change_no_bit(activations, m):
     whole, in_parts = (tw.quantize_rhs(b, block=96, activations=activations) for _ in range(2))
     expected = tw.matmul(a, whole)
     assert_product(expected, a, b)
-    with (
-        mock.patch.object(product_call, "_MOST_CYCLES_PER_ITEM", 50_000),
-        mock.patch.object(product_call.launch, "bind", wraps=product_call.launch.bind) as bind,
-    ):
+    with mock.patch.object(product_call.strategy, "MOST_CYCLES_PER_ITEM", 1):
         assert_same(tw.matmul(a, in_parts, threads=2), expected)
-    assert bind.call_args.args[3]["block_k"] < 70_001
 
 
-@pytest.mark.parametrize("shape", [(10**8, 1, 2), (1, 1, 10**9), (30_000, 30_000, 30_000), (10**5, 10**5, 0)])
+@pytest.mark.parametrize(
+    ("k", "n", "weight"), [(1 << 22, 1, 1), (4096, 2000, 2e36)], ids=["deep", "overflowing"]
+)
+def test_ctrl_c_is_seen_within_a_work_item(k, n, weight):
+    q = tw.quantize_rhs(np.broadcast_to(np.float32(weight), (k, n)), activations="s8")
+    tw.matmul(np.zeros((13, k), np.float32), q, threads=1)
+    a, out = np.broadcast_to(np.float32(1e-3), (2000, k)), np.zeros((2000, n), np.float32)
+    with mock.patch.object(product_call.strategy, "MOST_CYCLES_PER_ITEM", 1 << 60), ctrl_c_soon():
+        tw.matmul(a, q, out=out, threads=1)
+    assert not 0 < out[-1, -1] < np.inf
+
+
+@pytest.mark.parametrize("shape", [(10**8, 1, 2), (30_000, 30_000, 30_000), (10**5, 10**5, 0)])
 def test_work_items_are_short_whatever_the_shape(shape):
     product = library_for(tw.Target.host()).quantized["s8u4f32"]
     tile = product_call.tile_for(product, tw.Target.host(), shape[0])

@@ -18,6 +18,7 @@ from llvmlite import binding
 
 import tilewright as tw
 from guarded import guarded
+from interrupts import ctrl_c_soon
 from sparse_trials import DATA, LARGE, SMALL, Trial, assert_close, needs_data, random, reference
 from tilewright import jit, runtime
 from tilewright.sparse import caller, schedule
@@ -361,6 +362,18 @@ def test_out_may_be_x():
     kernel(x, out=np.empty_like(x))
     expected = each_reference(x, square)
     assert_close(kernel(x, out=x), expected)
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_ctrl_c_leaves_an_out_that_is_also_read_untouched_or_complete(accumulate, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "1")
+    kernel = tw.sparse_kernel(np.ones((256, 256)), outer=1, runs=1, accumulate=accumulate, method="sparse")
+    out = np.ones((8000, *kernel.y_shape), "float32")
+    x = out.copy() if accumulate else out
+    kernel(x[:1])
+    with ctrl_c_soon():
+        kernel(x, out=out)
+    assert np.unique(out).tolist() in ([1], [256 + accumulate])
 
 
 def test_threads_and_pickling(kernel):

@@ -19,7 +19,6 @@ int32_t tw_matmul_quantized(const float *lhs, tw_index lhs_stride, const void *w
       .rows = M,
       .columns = N,
       .depth = K,
-      .depth_end = K,
       .lhs = (const char *)lhs,
       .lhs_row_stride = lhs_stride * (tw_index)sizeof *lhs,
       .lhs_depth_stride = sizeof *lhs,
@@ -37,18 +36,14 @@ int32_t tw_matmul_quantized(const float *lhs, tw_index lhs_stride, const void *w
 void tw_quantized_workgroup(const tw_problem *p, tw_index id, tw_index count, char *scratch, tw_index scratch_size,
                             tw_quantized_kernel *kernel, tw_index block, uint32_t flags) {
   const uintptr_t across = tw_ceil_div(p->n, p->block_n), down = tw_ceil_div(p->m, p->block_m);
-  const uintptr_t deep = p->k > p->block_k ? tw_ceil_div(p->k, p->block_k) : 1;
   TW_ROLLED
-  for (uintptr_t item = id; item < deep * across * down * p->batch; item += count) {
-    const uintptr_t place = item / deep;
-    const tw_index column = place % across * p->block_n, row = place / across % down * p->block_m;
-    const tw_index index = place / across / down, depth_start = item % deep * p->block_k;
+  for (uintptr_t item = id; item < across * down * p->batch; item += count) {
+    const tw_index column = item % across * p->block_n, row = item / across % down * p->block_m;
+    const tw_index index = item / across / down;
     tw_quantized_region region = {
         .rows = tw_min(p->block_m, p->m - row),
         .columns = tw_min(p->block_n, p->n - column),
         .depth = p->k,
-        .depth_start = depth_start,
-        .depth_end = tw_min(depth_start + p->block_k, p->k),
         .lhs = p->lhs + index * p->lhs_stride_batch + row * p->lhs_stride_m,
         .lhs_row_stride = p->lhs_stride_m,
         .lhs_depth_stride = p->lhs_stride_k,
@@ -58,6 +53,7 @@ void tw_quantized_workgroup(const tw_problem *p, tw_index id, tw_index count, ch
                    .out_stride = p->out_stride_m, .epilogue = p->epilogue, .first_column = column},
         .scratch = scratch,
         .scratch_size = scratch_size,
+        .interrupt = p->interrupt,
     };
     if (p->addend) {
       region.output.addend =

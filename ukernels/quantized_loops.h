@@ -15,6 +15,9 @@
 #define TW_MOST_STAGE_BYTES(lanes) ((lanes) < 16 ? 32 << 10 : 128 << 10)
 #define TW_MOST_LHS_BYTES(lanes) ((lanes) < 16 ? 288 << 10 : 576 << 10)
 
+// A long sum is made of segments of this depth, each summed from zero. A single float32 sum would stop growing
+// at 2^24 times its terms.
+enum { TW_SEGMENT = 4096 };
 // Up to this depth a sum is in one piece, so that a product with few rows streams whole panels.
 enum { TW_MOST_UNSEGMENTED = 8 * TW_SEGMENT };
 
@@ -162,6 +165,8 @@ TW_INLINE void tw_redo_overflowed(const tw_quantized_region *region, tw_index bl
     const float activation = *(const float *)lhs;
     // The row is NaN already, and rightly so.
     if (tile.rounds_lhs ? !__builtin_isfinite(activation) : __builtin_isnan(activation)) return;
+    // Work items were not sized for this loop, so it asks often.
+    if (k % TW_SEGMENT == 0 && region->interrupt && region->interrupt->is_due(region->interrupt, region->scratch)) return;
     tw_decode_row(&weights, &rhs, k, tile.bits);
     segment += activation * weights;
     if (k % TW_SEGMENT == TW_SEGMENT - 1) total += segment, segment = 0;
@@ -194,14 +199,13 @@ TW_INLINE void tw_run_quantized(const tw_quantized_region *region, tw_index bloc
                                 tw_quantized_tile tile) {
   const tw_quantized_blocks blocks = tw_plan_blocks(region, tile);
   const tw_index all_groups = tw_ceil_div(region->depth, TW_GROUP);
-  const tw_index end_group = tw_ceil_div(region->depth_end, TW_GROUP);
   TW_ROLLED
   for (tw_index top = 0; top < region->rows; top += blocks.rows) {
     const tw_index rows = tw_min(blocks.rows, region->rows - top);
     TW_ROLLED
     for (tw_index left = 0; left < region->columns; left += blocks.columns) {
       const tw_index right = tw_min(left + blocks.columns, region->columns);
-      tw_index group = region->depth_start / TW_GROUP, segment_start = group;
+      tw_index group = 0, segment_start = 0;
       TW_ROLLED
       do {
         const tw_index segment_end = tw_min(segment_start + blocks.segment_groups, all_groups);
@@ -222,9 +226,10 @@ TW_INLINE void tw_run_quantized(const tw_quantized_region *region, tw_index bloc
             if (group + groups == all_groups) tw_finish_tile(region, block, tile, flags, sums, top + i, height, column);
           }
         }
+        if (tw_interrupted(region->interrupt, group * TW_GROUP, (group + groups) * TW_GROUP, region->scratch)) return;
         group += groups;
         if (group == segment_end) segment_start = group;
-      } while (group < end_group);
+      } while (group < all_groups);
     }
   }
 }

@@ -17,7 +17,7 @@ _LHS_PANELS_AT_ONCE = 8
 _CYCLES_PER_THREAD = 20_000
 _BRIEF_CYCLES = 10_000
 # Ctrl-C is seen between work items, and within a tenth of a second if they take a third of that.
-_MOST_CYCLES_PER_ITEM = 100_000_000
+MOST_CYCLES_PER_ITEM = 100_000_000
 # With several items each, a thread that is held up delays the others less.
 _ITEMS_PER_THREAD = 4
 _BYTES_PER_CYCLE = 16
@@ -161,7 +161,7 @@ def share(cycles: int, threads: int, delays: int = 0) -> tuple[int, int, bool]:
     `delays` are cycles that it may take on top of those.
     """
     threads = max(min(threads, cycles // _CYCLES_PER_THREAD), 1)
-    items = max(threads, _ceil_div(cycles + delays, _MOST_CYCLES_PER_ITEM))
+    items = max(threads, _ceil_div(cycles + delays, MOST_CYCLES_PER_ITEM))
     return threads, items, cycles < _BRIEF_CYCLES
 
 

@@ -14,9 +14,6 @@ from .codec import GROUP
 _DECODING_ROWS = 2
 # Cycles for an element: of a contiguous row of lhs, of a strided row, and of the output.
 _CONVERT_CYCLES, _GATHER_CYCLES, _STORE_CYCLES = 0.5, 6, 2
-# At the tile's peak. Ctrl-C is seen between work items, so one must take well under a tenth of a second.
-_MOST_CYCLES_PER_ITEM = 100_000_000
-_SEGMENT = 4096  # TW_SEGMENT in ukernels/quantized.h
 
 
 def _peak(tile: Tile) -> float:
@@ -78,19 +75,17 @@ def _shared_block(sizes: Sizes, tile: Tile, items: int) -> Sizes:
     # Splitting N converts lhs again, and splitting M decodes the weights again.
     row_parts = min(parts, down) if sizes.m > sizes.n else min(-(-parts // across), down)
     column_parts = -(-parts // row_parts)
-    return Sizes(-(-down // row_parts) * m0, -(-across // column_parts) * n0, max(sizes.k, 1))
+    return Sizes(-(-down // row_parts) * m0, -(-across // column_parts) * n0, sizes.k)
 
 
 def _interruptible(block: Sizes, tile: Tile, lhs: Layout) -> Sizes:
-    """Halves a work item until it is short enough. The depth comes last, as threads cannot share it."""
+    """Halves a work item until it is short enough for Ctrl-C. A single tile looks out for that itself."""
     m0, n0 = _extents(tile)
-    while _cycles(block, tile, lhs) > _MOST_CYCLES_PER_ITEM and block != (m0, n0, _SEGMENT, 1):
+    while _cycles(block, tile, lhs) > strategy.MOST_CYCLES_PER_ITEM and block[:2] != (m0, n0):
         if block.m > m0 and (block.m >= block.n or block.n == n0):
             block = block._replace(m=_round_up(block.m // 2, m0))
-        elif block.n > n0:
-            block = block._replace(n=_round_up(block.n // 2, n0))
         else:
-            block = block._replace(k=_round_up(block.k // 2, _SEGMENT))
+            block = block._replace(n=_round_up(block.n // 2, n0))
     return block
 
 
@@ -99,10 +94,8 @@ def prepare(request: Request, tile: Tile, panels: Array, block: int) -> Call:
     library, sizes = library_for(request.target), request.sizes
     lhs = launch.layout_of(request.arrays["lhs"])
     threads, _, brief = strategy.share(_cycles(sizes, tile, lhs), request.threads)
-    block_m, block_n, block_k, _ = _interruptible(_shared_block(sizes, tile, threads), tile, lhs)
+    block_m, block_n, *_ = _interruptible(_shared_block(sizes, tile, threads), tile, lhs)
     items = sizes.batch * -(-sizes.m // block_m) * -(-sizes.n // block_n)
-    if block_k < sizes.k:
-        threads, items = 1, items * -(-sizes.k // block_k)
     steps = sum(library.steps[name]["flag"] for name in request.steps)
     code = _code(tile, block, steps | request.out.code << library.output_shift, request.target)
     fields: dict[str, int | Array] = {
@@ -110,7 +103,6 @@ def prepare(request: Request, tile: Tile, panels: Array, block: int) -> Call:
         "rhs_stride_n": panels.shape[1],
         "block_m": block_m,
         "block_n": block_n,
-        "block_k": block_k,
         "out_size": request.out.size,
     }
     words = list(library.problem)

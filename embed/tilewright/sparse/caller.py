@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import jit, runtime
+from .. import jit, launch, runtime
 from ..arrays import as_array, as_view, overlaps_itself
 from ..dispatch import word_type
 from ..errors import InputError
 from ..host import thread_count
+from ..operation import Sizes
 from ..runtime import Array
 from ..target import Target
 from .product import Product
@@ -88,6 +89,8 @@ class Caller:
         self._share = 1 if product.slices > 1 else -(-_WORK_PER_ITEM // max(1, work))
         written = product.outer * product.runs * len(product.rows)
         self._writes_all = not product.accumulate and written == prod(y_shape)
+        self._accumulates, outputs = product.accumulate, max(1, len(product.rows))
+        self._as_matmul = Sizes(outputs, product.outer * product.runs, product.entries // outputs)
         host = Target.host()
         workgroup = _workgroup(_KERNEL, word_type(host), product)
         code = jit.compiled(identity, lambda: source(_KERNEL) + workgroup, host)
@@ -96,7 +99,7 @@ class Caller:
         self._builtins = runtime.builtins()
 
     def __call__(self, x: ArrayLike, out: Any, values: ArrayLike | None) -> Any:
-        result = self._builtins.replay(self._calls, out, x, values)
+        result = self._builtins.replay(self._calls, out, x, values, out if self._accumulates else None)
         return self._checked_call(x, out, values) if result is None else result
 
     def _checked_call(self, given_x: ArrayLike, given_out: Any, given_values: ArrayLike | None) -> Any:
@@ -112,34 +115,35 @@ class Caller:
                     f"the leading axes of values {values.shape} do not fit x {x.shape}"
                 ) from None
         shape = (*leading, *self._y_shape)
-        y = self._output(out, shape)
+        y = self._output(out, shape, [x] if values is None else [x, values])
         if y.size:
-            x, x_step = self._spread("x", x, leading, 3, y)
-            values, values_step = (
-                (None, 0) if values is None else self._spread("values", values, leading, 1, y)
-            )
+            x, x_step = self._spread("x", x, leading, 3)
+            values, values_step = (None, 0) if values is None else self._spread("values", values, leading, 1)
             total = prod(leading)
             items = -(-total // self._share) * self._slices
+            # Named as an input too, `out` is never left half updated by Ctrl-C.
+            addend = y if self._accumulates and y is out else None
+            operands = [
+                None if array is None else runtime.Operand(place, array)
+                for place, array in enumerate((y, x, values))
+            ]
             call = runtime.prepare(
                 self._code["workgroup"],
                 [0, 0, 0, y.nbytes // total, x_step, values_step, total, self._share],
-                [
-                    None if array is None else runtime.Operand(place, array)
-                    for place, array in enumerate((y, x, values))
-                ],
+                [*operands, None if addend is None else runtime.Operand(0, addend, may_be_out=True)],
                 items=items,
                 threads=min(items, thread_count()),
                 brief=total < self._share,
                 result=(shape, self._dtype),
                 owners=self._code,
             )
-            self._builtins.run(call, y, x, values)
+            self._builtins.run(call, y, x, values, addend)
             if (
                 x is given_x
                 and values is given_values
                 and (y is given_out or (out is None and self._writes_all))
             ):
-                runtime.remember(self._calls, call, out, x, values)
+                runtime.remember(self._calls, call, out, x, values, addend)
         if out is not None and y is not out:
             out[...] = y
         return y if out is None else given_out
@@ -154,7 +158,7 @@ class Caller:
             )
         return array
 
-    def _output(self, out: Array | None, shape: tuple[int, ...]) -> Array:
+    def _output(self, out: Array | None, shape: tuple[int, ...], inputs: list[Array]) -> Array:
         """`out` itself if the kernel can write to it, or else an array that stands in for it."""
         if out is None:
             y = runtime.empty(shape, self._dtype)
@@ -167,7 +171,10 @@ class Caller:
             raise InputError("out is read-only")
         if out.size and overlaps_itself(out):
             raise InputError("out has elements that share memory")
-        return out if self._is_addressable(out) else self._copy_of(out)
+        is_direct = self._is_addressable(out) and not any(np.may_share_memory(out, each) for each in inputs)
+        if is_direct and self._accumulates:
+            is_direct = launch.may_update_in_place(self._as_matmul._replace(batch=prod(shape[:-3])))
+        return out if is_direct else self._copy_of(out)
 
     def _is_addressable(self, array: Array) -> bool:
         return array.dtype == self._dtype and array.flags.c_contiguous and array.flags.aligned
@@ -175,15 +182,13 @@ class Caller:
     def _copy_of(self, array: Array) -> Array:
         return _copy(runtime.empty(array.shape, self._dtype), array)
 
-    def _spread(
-        self, name: str, array: Array, leading: tuple[int, ...], axes: int, y: Array
-    ) -> tuple[Array, int]:
+    def _spread(self, name: str, array: Array, leading: tuple[int, ...], axes: int) -> tuple[Array, int]:
         """An input that the kernel can read, and its step in bytes from one element to the next."""
         own, each = array.shape[:-axes], array.shape[-axes:]
         shared = prod(own) == 1
         if not shared and own != leading:
             array = np.broadcast_to(array, (*leading, *each))
-        if not self._is_addressable(array) or np.may_share_memory(array, y):
+        if not self._is_addressable(array):
             try:
                 with np.errstate(over="raise", under="ignore", invalid="ignore"):
                     array = self._copy_of(array)
