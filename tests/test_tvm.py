@@ -141,7 +141,7 @@ def test_the_benchmark_checks_and_times_each_contender(capsys):
 
 
 @slow
-def test_a_library_with_amx_asks_for_it(tmp_path):
+def test_a_library_with_amx_asks_for_it():
     """Compiled only. test_permission.py runs the same request in a model."""
     target = tw.Target(cpu="sapphirerapids", triple="x86_64-unknown-linux-gnu")
     schedule = schedule_of(64, 64, 64, "int8", "int8", "int32")
