@@ -7,7 +7,8 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from . import cpus, generate, includes, linking, manifest, rendering, toolchain, workers
+from . import bitcode, cpus, generate, includes, linking, lowering, manifest, rendering, toolchain, workers
+from .errors import BuildError
 from .generate import Source
 from .graph import Graph, Library, Step
 from .model import InstructionSet, Project, SnippetError, SpecError
@@ -56,11 +57,23 @@ class _Rules:
             Step(self.label(source.filename), "generate", output, text.encode, settings=text, origins=origins)
         )
 
+    def _least_machine(self, isa: InstructionSet | None) -> lowering.Machine:
+        facts = self._project.facts
+        abi = facts["abis"][self._abi]
+        features = [*abi["features"], *(isa.features if isa else ())]
+        return lowering.Machine(
+            facts["default_cpu"],
+            [name for name in features if name not in facts.get("own_features", ())],
+            abi.get("llvm_abi", ""),
+            [*toolchain.CLANG, f"--target={facts['triple']}", *abi["flags"]],
+        )
+
     def compile(self, source: Path, isa: InstructionSet | None = None) -> Step:
         flags = toolchain.flags(self._project.facts, self._abi, isa)
         command = self._clang.command(
             [*flags, *(f"-I{shown(folder)}" for folder in self._search), shown(source)]
         )
+        machine = self._least_machine(isa)
         has_features = bool(isa and isa.features)
         included = self._scanner.builtin_headers(source, isa.include) if isa and isa.include else []
 
@@ -68,14 +81,20 @@ class _Rules:
             translated = toolchain.output_of(
                 [*command, *self._clang.precompiled(included, flags)], shown(source)
             )
-            return workers.tidy(translated, source.name, has_features)
+            try:
+                piece = workers.run(bitcode.tidy, translated, source.name, has_features)
+            except workers.Stopped as complaint:
+                raise BuildError(f"{shown(source)}: LLVM stopped on this file: {complaint}") from None
+            if isa or not workers.run(lowering.is_portable, piece):
+                lowering.check(piece, machine, shown(source))
+            return piece
 
         step = Step(
             self.label(source.stem),
             "compile",
             self.folder / "pieces" / f"{source.stem}.bc",
             make,
-            inputs=[source, *self._scanner.headers(source), *_tools("bitcode", "toolchain")],
+            inputs=[source, *self._scanner.headers(source), *_tools("bitcode", "lowering", "toolchain")],
             settings=_json([self._clang.identity, flags]),
             command=command,
             cached=True,

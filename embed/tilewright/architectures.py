@@ -13,7 +13,7 @@ from .errors import InputError
 from .files import library_root
 
 if TYPE_CHECKING:
-    from importlib.resources.abc import Traversable
+    from .files import Packaged
 
 Facts = dict[str, Any]
 
@@ -41,7 +41,7 @@ def look_up(kind: str, name: str, known: Iterable[str], place: str = "") -> str:
 
 
 @functools.cache
-def _read(path: Traversable) -> Facts:
+def _read(path: Packaged) -> Facts:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError) as error:
@@ -49,7 +49,7 @@ def _read(path: Traversable) -> Facts:
 
 
 @functools.cache
-def _paths(root: Traversable) -> dict[str, Traversable]:
+def _paths(root: Packaged) -> dict[str, Packaged]:
     folders = sorted(root.iterdir(), key=lambda folder: folder.name) if root.is_dir() else []
     paths = {folder.name: path for folder in folders if (path := folder / "target.json").is_file()}
     if not paths:

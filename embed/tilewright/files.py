@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import io
 import os
 import secrets
 import stat
+import zipimport
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,27 +15,32 @@ from typing import TYPE_CHECKING
 from .errors import InputError
 
 if TYPE_CHECKING:
-    from importlib.resources.abc import Traversable
+    import zipfile
+
+    # The package may be imported from a zip file.
+    Packaged = Path | zipfile.Path
 
 STANDARD_OUTPUT = 1
 # As many as Linux follows.
 _MOST_LINKS = 40
 
 
-def library_root() -> Traversable:
+def library_root() -> Packaged:
     """The folder that holds one folder for each library."""
     setting = os.environ.get("TILEWRIGHT_LIBRARY")
     return Path(setting) if setting else _own_data()
 
 
 @functools.cache
-def _own_data() -> Traversable:
-    if (folder := Path(__file__).parent).is_dir():
-        return folder / "data"
-    # The package is in a zip file. Only then is this import worth its time.
-    import importlib.resources
+def _own_data() -> Packaged:
+    if not isinstance(loader := __spec__.loader, zipimport.zipimporter):
+        return Path(__file__).parent / "data"
+    # Only now is this import worth its time.
+    import zipfile
 
-    return importlib.resources.files(__package__) / "data"
+    # In memory, because a fork would share an open file's position.
+    archive = io.BytesIO(Path(loader.archive).read_bytes())
+    return zipfile.Path(archive, f"{loader.prefix}data/")
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

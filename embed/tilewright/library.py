@@ -12,7 +12,7 @@ from .files import library_root
 from .target import Target
 
 if TYPE_CHECKING:
-    from importlib.resources.abc import Traversable
+    from .files import Packaged
 
 GENERIC = "generic"
 
@@ -88,7 +88,7 @@ def _frozen(entry: dict[str, Any]) -> dict[str, Any]:
 class Library:
     """One architecture and ABI."""
 
-    def __init__(self, folder: "Traversable") -> None:
+    def __init__(self, folder: "Packaged") -> None:
         self.folder = folder
         manifest = json.loads(self._read("manifest.json"))
         self.arch: str = manifest["arch"]
@@ -148,7 +148,7 @@ class Library:
 
 
 @functools.cache
-def _load(root: "Traversable", name: str) -> Library:
+def _load(root: "Packaged", name: str) -> Library:
     return Library(root / name)
 
 
