@@ -50,8 +50,8 @@ def _read(path: Packaged) -> Facts:
 
 @functools.cache
 def _paths(root: Packaged) -> dict[str, Packaged]:
-    folders = sorted(root.iterdir(), key=lambda folder: folder.name) if root.is_dir() else []
-    paths = {folder.name: path for folder in folders if (path := folder / "target.json").is_file()}
+    names = sorted(folder.name for folder in root.iterdir()) if root.is_dir() else []
+    paths = {name: path for name in names if (path := root / name / "target.json").is_file()}
     if not paths:
         raise InputError(f"{root}: holds no library; run scons, or set TILEWRIGHT_LIBRARY to a build folder")
     return paths

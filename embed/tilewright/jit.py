@@ -1,11 +1,13 @@
 """Compiles a module for this machine, through the disk cache, and loads it into the process."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import itertools
 import mmap
 import os
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,8 +30,14 @@ _LIBRARIES_PER_SESSION = 32
 def _compiler_identity() -> bytes:
     """Changes with LLVM, and with any change to the package that could change the code."""
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    for path in sources:
         digest.update(path.read_bytes())
+    if not sources:
+        # The package is inside a zip file or a frozen program, which stands for it.
+        with contextlib.suppress(OSError):
+            status = Path(getattr(__spec__.loader, "archive", sys.executable or "")).stat()
+            digest.update(repr((status.st_ino, status.st_size, status.st_mtime_ns)).encode())
     return digest.digest()
 
 
