@@ -71,7 +71,7 @@ class RandomFunction:
         self.elements = {
             name: self.library.elements[each] for name, each in zip(self.axes, types, strict=True)
         }
-        self.static = {}
+        self.static = {}  # sizes() reads it
         self.static = {axis: size for axis, size in self.sizes().items() if axis in mix.static}
         fills = [0, -7] if self.elements["acc"].kind == "integer" else [0.0, 2.5]
         self.fill = random.choice([None, None, *fills])
@@ -81,7 +81,9 @@ class RandomFunction:
     def _extent(self, axis):
         random = self.random
         if axis == "B" or self.op == "mmt4d":
-            return random.choice([1, 2, 3, 5, *[random.randint(6, 80)] * 2 * (axis == "K")])
+            return random.choice(
+                [1, 2, 3, 5, *[random.randint(6, 80), random.randint(600, 2000)] * (axis == "K")]
+            )
         # A plan serves a range of sizes, and is most likely to be wrong at its ends.
         at_a_bound = random.choice(rules._BOUNDS[axis]) + random.randint(0, 1)
         ranges = [(1, 9), (10, 70), (71, 330), *[(2, 8)] * (axis == "N"), *[(700, 9000)] * (axis == "K")]
@@ -114,7 +116,9 @@ class RandomFunction:
         return count(sizes) <= self.most_work and max(map(count, self.axes.values())) <= MOST_ELEMENTS
 
     def operand(self, shape, element):
-        return operand(shape, dtype_of(element), self.random.getrandbits(32))
+        values = operand(shape, dtype_of(element), self.random.getrandbits(32))
+        # Terms of one sign make sums that 16 bits would round.
+        return abs(values) if element.kind == "float" and self.random.random() < 0.5 else values
 
     def operands(self, sizes):
         return {
