@@ -73,9 +73,11 @@ def test_run_starts_no_thread_if_the_limit_is_one(capsys, monkeypatch):
     ("text", "sizes"),
     [
         (source(), {"M": 8192, "N": 8192, "K": 8192}),
+        (source("matvec"), {"M": 10**8, "K": 2}),
+        (source("batch_matmul"), {"B": 10**8, "M": 2, "N": 2, "K": 2}),
         (source("mmt4d"), {"M": 100, "N": 100, "K": 10**4, "M0": 3, "N0": 5, "K0": 1}),
     ],
-    ids=["large", "generic"],
+    ids=["large", "narrow", "batch", "generic"],
 )
 def test_run_cuts_long_products_into_parts_so_that_ctrl_c_is_seen(text, sizes):
     (compiled,) = Program(mlir.parse(text)[0], tw.Target.host()).module.sources

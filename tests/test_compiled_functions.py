@@ -87,6 +87,22 @@ def test_workgroups_share_the_result(count):
     assert 0.5 / count < np.isfinite(case["result"]).mean() < 1.5 / count
 
 
+@pytest.mark.parametrize("shape", [(37, 53, 1000), (5, 300, 2100), (70, 3, 500), (1, 77, 333)])
+def test_an_elements_bits_depend_neither_on_its_place_nor_on_the_workgroups(shape):
+    (m, n, k), compiled, values = shape, dynamic(), set()
+    row, column = np.random.default_rng(0).standard_normal((2, k), np.float32)
+    for count in (1, 5):
+        case = sizes_of(shape) | compiled.arrays(sizes_of(shape))
+        case |= {
+            "lhs": np.tile(row, (m, 1)),
+            "rhs": np.tile(column[:, None], n),
+            "acc": np.ones((m, n), np.float32),
+        }
+        compiled.compute(case, count=count)
+        values.update(case["result"].flat)
+    assert [*values] == [pytest.approx(row @ column + 1, abs=1e-3)]
+
+
 def test_many_workgroups_get_blocks_and_not_thin_strips():
     compiled, sizes = dynamic(), sizes_of((1100, 1030, 3))
     case = sizes | compiled.arrays(sizes) | {"scratch": np.zeros(compiled.source.most_scratch, np.uint8)}
