@@ -44,14 +44,22 @@ def any_choice(draw):
     return mock.patch.object(tuning, "lookup", lookup)
 
 
-def with_epilogue(sums, steps, dtype, acc_layout):
-    """The options for these steps, and what they make of `sums`."""
-    options, columns = {}, sums.shape[-1]
+def with_epilogue(a, b, steps, dtype, acc_layout):
+    """The options for these steps, and what they make of the product."""
+    sums = reference(a, b)
+    options, columns, sum_dtype = {}, sums.shape[-1], sums.dtype
+    if sum_dtype.kind == "i" and ("scale" in steps or "float" in (dtype or "")):
+        # Only an unscaled integer result may wrap.
+        sums = (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)
     if "acc" in steps:
-        options["acc"] = LAYOUTS[acc_layout](operand(sums.shape, sums.dtype, 3))
+        options["acc"] = LAYOUTS[acc_layout](operand(sums.shape, sum_dtype, 3))
         sums = sums + options["acc"]
     if "bias" in steps:
-        options["bias"] = guarded(operand(columns, sums.dtype, 4))
+        # A quantised layer's bias has to leave room for its sums.
+        is_quantised = sum_dtype.kind == "i" and "scale" in steps
+        options["bias"] = guarded(
+            operand(columns, np.int16 if is_quantised else sum_dtype, 4).astype(sum_dtype)
+        )
         sums = sums + options["bias"]
     if "scale" in steps:
         sums = sums.astype(np.float32) if sums.dtype.kind == "i" else sums
@@ -92,7 +100,7 @@ def check_one_kind_of_product(data):
             shares_rhs = rhs_layout == "prepacked" or draw(st.booleans())
             a = operand((*batch, m, k), dtypes.dtype_of(product.lhs), 1)
             b = operand((k, n) if shares_rhs else (*batch, k, n), dtypes.dtype_of(product.rhs), 2)
-            options, expected = with_epilogue(reference(a, b), steps, out_dtype, acc_layout)
+            options, expected = with_epilogue(a, b, steps, out_dtype, acc_layout)
             rhs = tw.pack_rhs(b, lhs_dtype=a.dtype) if rhs_layout == "prepacked" else LAYOUTS[rhs_layout](b)
             if out_layout in LAYOUTS:
                 options["out"] = LAYOUTS[out_layout](np.full_like(expected, 77))
@@ -114,7 +122,7 @@ def run_examples(number, count):
 @pytest.mark.parametrize(("acc_layout", "out_dtype"), [("padded", None), ("rows", "float16")])
 def test_a_batch_whose_addend_and_output_have_different_strides(acc_layout, out_dtype):
     a, b = operand((3, 5, 9), np.float32, 1), operand((3, 9, 7), np.float32, 2)
-    options, expected = with_epilogue(reference(a, b), {"acc"}, out_dtype, acc_layout)
+    options, expected = with_epilogue(a, b, {"acc"}, out_dtype, acc_layout)
     assert_same(tw.matmul(a, b, out_dtype=expected.dtype, **options), expected)
 
 
