@@ -84,9 +84,10 @@ int32_t tw_batch_reduce(const void *lhs, tw_index lhs_stride, tw_index lhs_batch
   // Apart from the above, so that only the one in use takes room on the stack.
   _Alignas(TW_CACHE_LINE) char part_sums[PART_SUMS_BYTES];
   const bool is_narrowed = out_element != product.sum;
+  // Floats keep one tile at any size, since another would round differently in a caller's smaller blocks.
+  const bool is_small = product.sum == TW_S32 && (uint64_t)M * N * p.k * p.terms < MULTIPLIES_WORTH_A_REQUEST;
   // Each answer has a branch of its own, so that in each the choice of kernel still folds.
-  if (tw_may_need_permission(product.summed_as, cpu_data[0]) &&
-      ((uint64_t)M * N * p.k * p.terms < MULTIPLIES_WORTH_A_REQUEST || !tw_has_permission())) {
+  if (tw_may_need_permission(product.summed_as, cpu_data[0]) && (is_small || !tw_has_permission())) {
     return multiply(&p, M, N, product.summed_as, is_narrowed, cpu_data[0] & ~TW_ON_REQUEST, scratch, part_sums);
   }
   return multiply(&p, M, N, product.summed_as, is_narrowed, cpu_data[0], scratch, part_sums);
