@@ -21,6 +21,8 @@ FORMS = {
     "mmt4d": ["MKiq NKjq MNij"],
 }
 TILE_AXES = {"i": "M0", "j": "N0", "q": "K0"}
+# These have the most tiles and strategies.
+USUAL_TYPES = [("f32", "f32", "f32"), ("f64", "f64", "f64"), ("s8", "s8", "s32")]
 # Beside the library's products: packing widens these to one of them.
 MIXED_TYPES = [("f16", "f32", "f32"), ("f32", "bf16", "f32"), ("s8", "u8", "s32"), ("u8", "s16", "s32")]
 # With the largest, an operand still fits the test harness.
@@ -63,11 +65,8 @@ class RandomFunction:
     def __init__(self, mix, target, random, most_work):
         self.op, self.random, self.most_work = mix.op, random, most_work
         self.target, self.library = target, library_for(target)
-        self.axes = dict(zip(("lhs", "rhs", "acc"), random.choice(FORMS[mix.op]).split(), strict=True))
-        listed = [(each.lhs.name, each.rhs.name, each.out.name) for each in self.library.products.values()]
-        # The usual types have the most tiles and strategies.
-        usual = [("f32",) * 3] * 6 + [("f64",) * 3, ("s8", "s8", "s32")] * 2
-        types = random.choice(listed + usual + MIXED_TYPES * (mix.op != "mmt4d"))
+        self.axes = dict(zip(("lhs", "rhs", "acc"), self._choose_form().split(), strict=True))
+        types = self._choose_types()
         self.elements = {
             name: self.library.elements[each] for name, each in zip(self.axes, types, strict=True)
         }
@@ -77,6 +76,13 @@ class RandomFunction:
         self.fill = random.choice([None, None, *fills])
         self.arguments = random.sample(["lhs", "rhs", "acc"], 3)
         self.text = self._written()
+
+    def _choose_form(self):
+        return self.random.choice(FORMS[self.op])
+
+    def _choose_types(self):
+        listed = [(each.lhs.name, each.rhs.name, each.out.name) for each in self.library.products.values()]
+        return self.random.choice(listed + USUAL_TYPES * 3 + MIXED_TYPES * (self.op != "mmt4d"))
 
     def _extent(self, axis):
         random = self.random
@@ -193,3 +199,17 @@ class RandomFunction:
             f"{dialect}.return %r : {out}",
         ]
         return "\n  ".join([f"{dialect}.func public @f({arguments}) -> {out} {{", *lines]) + "\n}\n"
+
+
+class NarrowFunction(RandomFunction):
+    """With few columns and a deep K it gets dot kernels, which random sizes seldom do."""
+
+    def _choose_form(self):
+        return FORMS[self.op][0]
+
+    def _choose_types(self):
+        return self.random.choice(USUAL_TYPES)
+
+    def _extent(self, axis):
+        ranges = {"N": (2, 8), "K": (300, 9000)}
+        return self.random.randint(*ranges[axis]) if axis in ranges else super()._extent(axis)

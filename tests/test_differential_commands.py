@@ -18,7 +18,7 @@ import pytest
 
 from compiled import command, foreign_targets
 from products import lesser_cpus
-from random_functions import MIXES, TILE_AXES, RandomFunction
+from random_functions import MIXES, TILE_AXES, Mix, NarrowFunction, RandomFunction
 from tilewright import Target, runtime
 from tilewright.dtypes import dtype_of
 from tools import harness
@@ -214,11 +214,11 @@ class CompiledFunction:
             np.testing.assert_array_equal(found, expected, self._described(case))
 
 
-def check_compile(capsys, mix, choose_machine, seed):
+def check_compile(capsys, mix, choose_machine, seed, kind=RandomFunction):
     random = Random(f"{mix} {choose_machine.__name__} {seed}")
     machine = choose_machine(random)
     most_work = MOST_WORK.get(machines.how(machine.target), 0)
-    CompiledFunction(capsys, RandomFunction(mix, machine.target, random, most_work), machine).check()
+    CompiledFunction(capsys, kind(mix, machine.target, random, most_work), machine).check()
 
 
 def check_run(capsys, monkeypatch, mix, seed):
@@ -261,6 +261,14 @@ def test_compile_natively(capsys, mix, seed):
 @pytest.mark.parametrize(("mix", "seed"), seeded(every=3, more=1))
 def test_compile_for_other_architectures(capsys, mix, seed):
     check_compile(capsys, mix, emulated_machine, seed)
+
+
+@pytest.mark.parametrize("choose_machine", [native_machine, emulated_machine])
+@pytest.mark.parametrize(
+    "mix", [Mix(op, static) for op in ("matmul", "batch_matmul") for static in ("N", "NK", "MN")], ids=str
+)
+def test_compile_with_few_columns(capsys, mix, choose_machine):
+    check_compile(capsys, mix, choose_machine, 0, NarrowFunction)
 
 
 @pytest.mark.parametrize(("mix", "seed"), seeded(every=3, more=0))
