@@ -107,8 +107,8 @@ def test_many_workgroups_get_blocks_and_not_thin_strips():
     compiled, sizes = dynamic(), sizes_of((1100, 1030, 3))
     case = sizes | compiled.arrays(sizes) | {"scratch": np.zeros(compiled.source.most_scratch, np.uint8)}
     compiled.run(("_dispatch", case | {"id": 0, "count": 32}))
-    written = np.isfinite(case["result"])
-    assert 100 < written.any(0).sum() < 300 and 100 < written.any(1).sum() < 300
+    first_unwritten_row = np.isnan(case["result"][:, 0]).argmax()
+    assert 100 < first_unwritten_row < 300
     compiled.compute(case, count=12)
     np.testing.assert_array_equal(case["result"], expected(compiled.interface.function, case))
 

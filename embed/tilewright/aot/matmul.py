@@ -222,7 +222,10 @@ class MatmulSource(Source):
                         known[name] = stride
                 constants[f"pack_{side}"] = self._specialised(str(packer)[1:], known)
         stage = self._stage(plan) if self.staged else {}
-        return {**plan.blocking._asdict(), **constants, **stage, "scratch": int(self._scratch(plan) > 0)}
+        # The planner's block suits one N. For any other, whole strips read lhs the fewest times.
+        width = plan.blocking.block_rhs
+        blocking = plan.blocking._replace(block_n=-(-plan.blocking.block_n // width) * width)
+        return {**blocking._asdict(), **constants, **stage, "scratch": int(self._scratch(plan) > 0)}
 
     def _specialised(self, packer: str, known: dict[str, int]) -> str:
         """A packer with these arguments built in: constants do not reach one that is picked at run time."""
