@@ -47,7 +47,7 @@ TW_INLINE void tw_multiply_tile(const tw_block *block, tw_place place, tw_multip
 // Whether the last rows should take `width` columns at once. Their few sums would wait for each other,
 // and unless the product is uniform they may not make more by dividing K.
 TW_INLINE bool tw_widens(const tw_block *block, tw_place place, tw_index width) {
-  return !block->uniform && place.steps >= TW_SEGMENT_STEPS && block->columns - place.column >= width;
+  return block->may_widen && place.steps >= TW_SEGMENT_STEPS && block->columns - place.column >= width;
 }
 
 // Finishes a tile from memory, a vector at a time. The edges share this one small loop, because

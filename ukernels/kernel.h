@@ -48,6 +48,7 @@ typedef struct {
   bool rhs_padded;  // whole panels may be read
   bool shallow;     // tiles have few steps, so even those of the last rows must finish in registers
   bool uniform;     // all tiles of the whole product have one size, so any order of their sums is the same for all
+  bool may_widen;   // the last rows may take several panels of rhs at once
   tw_index rhs_ahead;  // unless 0, each tile asks for the lines this many bytes past its own
   tw_upcoming *upcoming;  // may be null
   tw_index terms, lhs_term_stride, rhs_term_stride;  // the result is the sum of this many products

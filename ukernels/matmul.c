@@ -106,6 +106,8 @@ TW_INLINE void multiply_strip(const tw_problem *p, tw_index index, tw_index row,
       .columns = columns,
       .shallow = p->shallow,
       .uniform = is_uniform(p),
+      // Whole blocks of rhs are packed only for many rows, whose last ones would not repay the code.
+      .may_widen = !is_uniform(p) && (p->shallow || !p->pack_rhs),
       .rhs_ahead = p->shallow && p->prefetch_rhs ? stream_distance(p, columns) : 0,
       .upcoming = walks_lhs || walks_rhs || p->prefetch_steps ? &upcoming : NULL,
       .terms = terms_at_once,

@@ -31,6 +31,8 @@ _MOST_STREAMED_ROWS = 8
 _MEMORY_BOUND_ROWS = 2
 # The rows of rhs that are read at once: the hardware prefetches few streams.
 _STREAMS = 8
+# A tile of so few rows takes several panels at once, and wants a block with many.
+_THIN_ROWS, _THIN_PANELS = 4, 16
 _MOST_DOT_ROWS = 64
 # With more columns than this, vectors along N are at least half full.
 _MOST_DOT_COLUMNS = 8
@@ -217,6 +219,7 @@ def _blocked(operation: Operation, sizes: Sizes, kernel: Kernel, method: Method,
     lhs_and_out_bytes = m * (k * operation.product.lhs.size + n * operation.out.size)
     depth_bytes, block_bytes, prefetch = MOST_DEPTH_BYTES, caches.l2 * 3 // 8, []
     deep_block = MOST_DEPTH_BYTES * 3 // 4, caches.l2 * 9 // 16
+    fewest_columns = 1
     if m > _FEW_ROWS:
         # Such short tiles lose more by asking for their output than they gain.
         is_flat = caches.slow_to_fill and k * kernel.lhs.size <= 4 * CACHE_LINE
@@ -235,6 +238,8 @@ def _blocked(operation: Operation, sizes: Sizes, kernel: Kernel, method: Method,
         if m <= kernel.m0:
             # One pass reads each panel, which is best done from end to end.
             depth_bytes = caches.l1
+            if m <= _THIN_ROWS and n % kernel.n0:
+                fewest_columns = _THIN_PANELS * kernel.n0
         elif caches.slow_to_fill and m <= 2 * kernel.m0 and rhs_bytes > caches.l2:
             # The second pass finds the block in L1.
             block_bytes = caches.l1 * 3 // 4
@@ -253,9 +258,8 @@ def _blocked(operation: Operation, sizes: Sizes, kernel: Kernel, method: Method,
     prefetch += ["steps"] * (caches.slow_to_fill and rhs_bytes > caches.l1 and m > _MEMORY_BOUND_ROWS)
     depth = depth_bytes // kernel.lhs.size
     even_depth = -(-k // -(-k // depth))
-    return Choice(
-        kernel, method, depth, max(block_bytes // (even_depth * kernel.rhs.size), 1), tuple(prefetch)
-    )
+    width = max(block_bytes // (even_depth * kernel.rhs.size), fewest_columns)
+    return Choice(kernel, method, depth, width, tuple(prefetch))
 
 
 def with_default_blocks(
