@@ -115,7 +115,14 @@ class CompiledFunction:
         if "scale" in self.steps and value.kind == "integer":
             self.out = value = elements["f32"]
         if chance(0.3):
-            self.out = elements[self.random.choice((elements["f32"] if value.bits == 16 else value).to)]
+            # The others promise more than the sums hold, and are refused.
+            can_wrap = value.kind == "integer" and 16 in (
+                function.elements["lhs"].bits,
+                function.elements["rhs"].bits,
+            )
+            refused = ("f64",) if value.kind == "float" else ("f32", "f64") if can_wrap else ()
+            stored = (elements["f32"] if value.bits == 16 else value).to
+            self.out = elements[self.random.choice([name for name in stored if name not in refused])]
             flags.append(f"--out-type={self.out.name}")
         self.in_place = (
             function.fill is None and self.out == function.elements["acc"] and self.random.random() < 0.4

@@ -40,6 +40,6 @@ def lacks_precision(value: Element, result: Element) -> bool:
     return value.kind == "float" and result.bits > value.bits
 
 
-def may_wrap(product: Product, depth: int, addend: int = 0) -> bool:
-    """Whether any operands of these types can make an integer sum wrap, with an addend of this magnitude."""
-    return depth * product.lhs.largest * product.rhs.largest + addend >= product.sum.largest
+def safe_depth(product: Product, addend: int = 0) -> int:
+    """The greatest K at which no integer sum can wrap, with an addend of this magnitude."""
+    return (product.sum.largest - 1 - addend) // (product.lhs.largest * product.rhs.largest)

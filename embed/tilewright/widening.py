@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .library import Element, Product
-from .operation import may_wrap
+from .operation import safe_depth
 from .runtime import Array
 from .weights import Weights
 
@@ -25,7 +25,7 @@ def needs_range_check(
     if product.sum.kind == "float" or (out.kind != "float" and "scale" not in steps):
         return False
     has_offset = "scale" not in steps and ("bias" in steps or "zero_point" in steps)
-    return has_acc or has_offset or may_wrap(product, depth)
+    return has_acc or has_offset or depth > safe_depth(product)
 
 
 def _magnitude(array: Array) -> int:
@@ -35,7 +35,7 @@ def _magnitude(array: Array) -> int:
 def values_may_wrap(product: Product, a: Array, b: Array | Weights, addends: Iterable[Any]) -> bool:
     """By a bound on the integer sums. It reads only as much of the operands as it needs to."""
     addend = sum(_magnitude(np.asarray(each)) for each in addends if each is not None)
-    if not may_wrap(product, a.shape[-1], addend):
+    if a.shape[-1] <= safe_depth(product, addend):
         return False
     room = product.sum.largest - addend
     heaviest_row = _magnitude(np.abs(a, dtype=np.int32).sum(axis=-1, dtype=np.int64))

@@ -12,6 +12,7 @@ from ..dispatch import Value
 from ..errors import InputError
 from ..library import Element, Product, library_for
 from ..mlir import Function, Shape, shape_text
+from ..operation import lacks_precision, safe_depth
 from ..target import Target
 
 # What a function returns.
@@ -66,6 +67,7 @@ class Interface:
             self.product = self._product()
             self.steps = self._steps()
             self.out = self._out()
+            self.most_depth = self._most_depth()
         except InputError as error:
             self.refuse(str(error))
         for name, operand in reversed(self.operands.items()):
@@ -153,9 +155,24 @@ class Interface:
         name = self.options.out_type or (
             self.function.out.element if value == self.product.sum else value.name
         )
-        return self.library.elements[
+        out = self.library.elements[
             look_up("output type", name, (value.name, *value.to), f" for {value.name} results")
         ]
+        if lacks_precision(value, out):
+            raise InputError(f"{out.name} results would have only the precision of their {value.name} sums")
+        return out
+
+    def _most_depth(self) -> int | None:
+        """Integer sums that are stored as floats must not have wrapped."""
+        *_, value = self.product.sum, *self.steps.values()
+        if value.kind == "float" or self.out.kind != "float":
+            return None
+        most = safe_depth(self.product)
+        if self.static.get("K", 2) > most:
+            raise InputError(
+                f"{value.name} sums can wrap past K = {most}, so they cannot be stored as {self.out.name}"
+            )
+        return most
 
 
 def matmul_product(lhs: str, rhs: str, out: str, target: Target) -> Product:

@@ -55,6 +55,8 @@ class Source(abc.ABC):
     def check_sizes(self, body: Body, suffix: str, conditions: Iterable[str] = ()) -> None:
         words = [name for name, c_type in self.interface.exports[suffix] if "*" not in c_type]
         holding = [body.compare("sge", f"%{name}", int(name == "count")) for name in words]
+        if "K" in words and self.interface.most_depth:
+            holding.append(body.compare("sle", "%K", self.interface.most_depth))
         failed = body.value(f"xor i1 {body.all([*holding, *conditions])}, true")
         body.finish_if(failed, [f"ret i32 {BAD_SIZE}"])
 
