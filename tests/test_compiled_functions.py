@@ -135,12 +135,12 @@ def test_bad_arguments_are_refused_and_nothing_is_written():
 
 def test_integer_sums_that_could_wrap_are_not_stored_as_floats():
     compiled = Compiled(source(types="i8 i8 i32", fill=0, M=1, N=1), options=Options(out_type="f64"))
-    lowest, result = np.full(1 << 17, -128, np.int8), np.zeros(1)
+    lowest, results = np.full(1 << 17, -128, np.int8), {k: np.zeros(1) for k in (131071, 131072)}
     scratch = np.zeros(compiled.source.most_scratch + 1, np.uint8)
-    case = {"lhs": lowest, "rhs": lowest, "acc": np.zeros(1, np.int32), "result": result, "scratch": scratch}
-    statuses = compiled.run(*(("", case | {"K": k}) for k in (len(lowest) - 1, len(lowest))))
+    case = {"lhs": lowest, "rhs": lowest, "acc": np.zeros(1, np.int32), "scratch": scratch}
+    statuses = compiled.run(*(("", case | {"K": k, "result": out}) for k, out in results.items()))
     assert [status & 0xFF for status in statuses] == [0, BAD_SIZE]
-    assert result[0] == (len(lowest) - 1) * 128**2
+    assert [out[0] for out in results.values()] == [131071 * 128**2, 0]
 
 
 @pytest.mark.parametrize(
