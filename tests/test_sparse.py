@@ -20,8 +20,8 @@ import tilewright as tw
 from guarded import guarded
 from interrupts import ctrl_c_soon
 from sparse_trials import DATA, LARGE, SMALL, Trial, assert_close, needs_data, random, reference
-from tilewright import jit, runtime
-from tilewright.sparse import caller, schedule
+from tilewright import arrays, jit, runtime
+from tilewright.sparse import schedule
 from tilewright.sparse.looped import Looped
 from tilewright.sparse.unrolled import Unrolled
 
@@ -347,7 +347,7 @@ def misaligned(array):
     ],
 )
 def test_arrays_in_any_layout(kernel, odd, monkeypatch):
-    monkeypatch.setattr(caller, "_ELEMENTS_PER_COPY", 10)
+    monkeypatch.setattr(arrays, "_ELEMENTS_PER_COPY", 10)
     x, out = odd(random((3, 2, 3, 4))), odd(random((3, 2, 4, 4)))
     x.flags.writeable = False
     for _ in range(2):

@@ -229,6 +229,7 @@ def _plan_and_run(
     a = arrays.addressable(arrays.as_array("a", given.a))
     out, acc, bias, scale = given.out, arrays.as_optional_array("acc", given.acc), given.bias, given.scale
     inputs = {"lhs": a[None] if a.ndim == 1 else a}
+    prepare: Callable[[Request], Call]
     if weights is None:
         b = arrays.addressable(arrays.as_array("b", given.b))
         b_shape, shape = b.shape, _result_shape(a.shape, b.shape)
@@ -237,7 +238,7 @@ def _plan_and_run(
         inputs["rhs"] = b[:, None] if b.ndim == 1 else b
     else:
         b_shape, shape, product = weights.shape, _result_shape(a.shape, weights.shape), weights._product
-        total, prepare = weights._sum_type(a.dtype, library), functools.partial(weights._prepare)
+        total, prepare = weights._sum_type(a.dtype, library), weights._prepare
     if out is not None:
         _checked_output(out, shape, out_dtype)
         out_dtype = out.dtype

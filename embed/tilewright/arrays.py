@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
+from numpy.typing import ArrayLike
 
 from . import dlpack, pytorch_tensors
 from .runtime import Array
 from .weights import Weights
+
+_ELEMENTS_PER_COPY = 1 << 20
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -78,6 +81,19 @@ def addressable(array: Array) -> Array:
     if array.flags.aligned and array.dtype.isnative:
         return array
     return array.astype(array.dtype.newbyteorder("="))
+
+
+def filled(to: Array, source: ArrayLike) -> Array:
+    """Copies into `to`, with the pauses in which Python sees Ctrl-C."""
+    source = np.broadcast_to(source, to.shape)
+    if to.size <= _ELEMENTS_PER_COPY:
+        to[...] = source
+    elif len(to) == 1:
+        filled(to[0], source[0])
+    else:
+        for half in (slice(len(to) // 2), slice(len(to) // 2, None)):
+            filled(to[half], source[half])
+    return to
 
 
 def overlaps_itself(array: Array) -> bool:

@@ -87,14 +87,14 @@ def _ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _round_up(value: int, multiple: int) -> int:
+def round_up(value: int, multiple: int) -> int:
     return _ceil_div(value, multiple) * multiple
 
 
 def _even_block(extent: int, most: int, multiple: int) -> int:
     """A block size of at most about `most` that leaves no small last block."""
     most = max(most // multiple, 1) * multiple
-    return _round_up(_ceil_div(extent, _ceil_div(extent, most)), multiple)
+    return round_up(_ceil_div(extent, _ceil_div(extent, most)), multiple)
 
 
 def _strategy(operation: Operation, k: int, choice: Choice) -> Strategy:
@@ -124,7 +124,7 @@ def _rhs_block(strategy: Strategy, choice: Choice, k: int) -> tuple[int, int]:
     if strategy.pack_rhs:
         depth = min(depth, MOST_RHS_BYTES // (kernel.n0 * kernel.rhs.size))
     line = max(kernel.k0, CACHE_LINE // kernel.lhs.size)
-    depth = _even_block(k, depth, line) if depth >= 4 * line else _round_up(depth, kernel.panel[2])
+    depth = _even_block(k, depth, line) if depth >= 4 * line else round_up(depth, kernel.panel[2])
     if strategy.pack_rhs or strategy.prefetches_blocks:
         width = min(width, MOST_RHS_BYTES // (depth * kernel.rhs.size))
     return depth, max(width // kernel.n0, 1) * kernel.n0
@@ -138,10 +138,10 @@ def _split(sizes: Sizes, kernel: Kernel, most: Sizes, items: int, threads: int) 
     m, n, _, batch = sizes
     down, strips = _ceil_div(m, most.m), _ceil_div(n, most.n)
     if threads > 1:
-        items = _round_up(max(items, min(_ITEMS_PER_THREAD * threads, batch * strips)), threads)
+        items = round_up(max(items, min(_ITEMS_PER_THREAD * threads, batch * strips)), threads)
     groups = min(batch, _ceil_div(items, down))
     across = min(strips, _ceil_div(items, groups * down))
-    wanted = _round_up(max(items, groups * down * across), threads)
+    wanted = round_up(max(items, groups * down * across), threads)
     # Splitting N reads lhs again, and splitting M reads and packs rhs again.
     while groups * down * across < wanted:
         can_split_m, can_split_n = m > down * kernel.m0, n > across * kernel.n0
@@ -151,8 +151,8 @@ def _split(sizes: Sizes, kernel: Kernel, most: Sizes, items: int, threads: int) 
             down += down // 64 + 1
         else:
             break
-    block_m = _round_up(_ceil_div(m, down), kernel.m0)
-    return _ceil_div(batch, groups), block_m, _round_up(_ceil_div(n, across), kernel.n0)
+    block_m = round_up(_ceil_div(m, down), kernel.m0)
+    return _ceil_div(batch, groups), block_m, round_up(_ceil_div(n, across), kernel.n0)
 
 
 def share(cycles: int, threads: int, delays: int = 0) -> tuple[int, int, bool]:
@@ -189,7 +189,7 @@ def plan_with(operation: Operation, sizes: Sizes, choice: Choice, threads: int, 
     holds_sums, tallest = k > block_k and operation.out != product.sum, WHOLE
     if holds_sums:
         widest = min(widest, _MOST_SUMS_BYTES // (8 * kernel.m0 * product.sum.size) // kernel.n0 * kernel.n0)
-        widest = min(widest, _round_up(n, kernel.n0))
+        widest = min(widest, round_up(n, kernel.n0))
         tallest = _MOST_SUMS_BYTES // (widest * product.sum.size) // kernel.m0 * kernel.m0
 
     moved = m * k * product.lhs.size + k * n * product.rhs.size + m * n * operation.out.size
@@ -200,9 +200,9 @@ def plan_with(operation: Operation, sizes: Sizes, choice: Choice, threads: int, 
 
     block_rhs = _even_block(block_n, widest, kernel.n0)
     block_lhs = kernel.m0 * (_LHS_PANELS_AT_ONCE if strategy.pack_lhs == Layout.PANELS else 1)
-    lhs_offset = _round_up(block_k * block_rhs * kernel.rhs.size, CACHE_LINE) if strategy.pack_rhs else 0
+    lhs_offset = round_up(block_k * block_rhs * kernel.rhs.size, CACHE_LINE) if strategy.pack_rhs else 0
     lhs_bytes = block_lhs * (strategy.lhs_pitch or block_k * kernel.lhs.size) if strategy.pack_lhs else 0
-    sums_offset = _round_up(lhs_offset + lhs_bytes, CACHE_LINE)
+    sums_offset = round_up(lhs_offset + lhs_bytes, CACHE_LINE)
     scratch = sums_offset + (block_m * block_rhs * product.sum.size if holds_sums else 0)
     assert scratch <= SCRATCH_LIMIT
     blocks = (block_batch, block_m, block_n, block_k, block_lhs, block_rhs)

@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from . import arrays
 from .library import Element, Product
 from .operation import safe_depth
 from .runtime import Array
 from .weights import Weights
-
-# Ctrl-C is seen between NumPy's calls.
-_CONVERTED_AT_ONCE = 1 << 23
 
 
 def needs_range_check(
@@ -50,11 +48,7 @@ def values_may_wrap(product: Product, a: Array, b: Array | Weights, addends: Ite
 def _as_float64(array: Array) -> Array:
     """What a broadcast repeats is converted once."""
     once = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
-    wide = np.empty_like(once, np.float64)
-    parts, axis = once.size // _CONVERTED_AT_ONCE + 1, once.shape.index(max(once.shape))
-    for to, part in zip(np.array_split(wide, parts, axis), np.array_split(once, parts, axis), strict=True):
-        to[...] = part
-    return np.broadcast_to(wide, array.shape)
+    return np.broadcast_to(arrays.filled(np.empty_like(once, np.float64), once), array.shape)
 
 
 def in_float64(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from .. import host, jit, lazy, runtime, tensors
+from .. import arrays, host, jit, lazy, runtime, tensors
 from ..dtypes import dtype_of
 from ..library import Element
 from ..mlir import Function
@@ -16,8 +16,6 @@ from ..target import Target
 from .interface import DONE, Options
 from .module import Module
 
-# Elements that are copied before Ctrl-C is seen.
-_COPIED_AT_ONCE = 1 << 20
 # With a prefix, names that C would refuse can run all the same.
 _ANY_NAME = Options(prefix="run_")
 
@@ -77,18 +75,9 @@ def _run_all(run_workgroup: Callable[[int], None], count: int, threads: int) -> 
         pool.shutdown(cancel_futures=True)
 
 
-def _copied(array: Array) -> Array:
-    copy = np.empty(array.shape, array.dtype)
-    flat, start = copy.reshape(-1), 0
-    for part in np.nditer(array, ["external_loop", "buffered"], order="C", buffersize=_COPIED_AT_ONCE):
-        flat[start : start + len(part)] = part
-        start += len(part)
-    return copy
-
-
 def _dense(array: Array, element: Element, packs_nibbles: bool) -> Array:
     if not (array.flags.c_contiguous and array.flags.aligned):
-        array = _copied(array)
+        array = arrays.filled(np.empty(array.shape, array.dtype), array)
     if element.bits < 8 and packs_nibbles:
         nibbles = np.append(array.view(np.uint8) & 15, np.zeros(array.size % 2, np.uint8))
         array = nibbles[::2] | nibbles[1::2] << 4

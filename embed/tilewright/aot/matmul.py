@@ -75,7 +75,7 @@ class MatmulSource(Source):
         plan = strategy.plan(self.operation, extents, self.interface.target, threads=most_threads)
         # So that _share_out can halve it.
         multiple = 1 << _MOST_HALVINGS if plan.items > 4 << _MOST_HALVINGS else 1
-        return plan.threads, -(-plan.items // multiple) * multiple
+        return plan.threads, strategy.round_up(plan.items, multiple)
 
     def _levels(self, body: Body) -> Iterator[tuple[Level, str]]:
         """Each level, and whether the CPU has its features."""
@@ -224,7 +224,7 @@ class MatmulSource(Source):
         stage = self._stage(plan) if self.staged else {}
         # The planner's block suits one N. For any other, whole strips read lhs the fewest times.
         width = plan.blocking.block_rhs
-        blocking = plan.blocking._replace(block_n=-(-plan.blocking.block_n // width) * width)
+        blocking = plan.blocking._replace(block_n=strategy.round_up(plan.blocking.block_n, width))
         return {**blocking._asdict(), **constants, **stage, "scratch": int(self._scratch(plan) > 0)}
 
     def _specialised(self, packer: str, known: dict[str, int]) -> str:

@@ -7,6 +7,7 @@ from ..launch import Request
 from ..library import Product, Tile, library_for
 from ..operation import Layout, Sizes
 from ..runtime import Array, Call
+from ..strategy import round_up
 from ..target import Target
 from .codec import GROUP
 
@@ -54,15 +55,11 @@ def _code(tile: Tile, block: int, flags: int, target: Target) -> jit.Code:
     return jit.load(ir, ["dispatch"], target)
 
 
-def _round_up(value: int, multiple: int) -> int:
-    return value + -value % multiple
-
-
 def _cycles(sizes: Sizes, tile: Tile, lhs: Layout) -> int:
     """An estimate for one thread. Tiles work on whole groups and on their whole width."""
     m, n, k, batch = sizes
-    width, depth = _round_up(n, _extents(tile)[1]), _round_up(k, GROUP)
-    converting = _round_up(m, _extents(tile)[0]) * (_CONVERT_CYCLES if lhs == Layout.ROWS else _GATHER_CYCLES)
+    width, depth = round_up(n, _extents(tile)[1]), round_up(k, GROUP)
+    converting = round_up(m, _extents(tile)[0]) * (_CONVERT_CYCLES if lhs == Layout.ROWS else _GATHER_CYCLES)
     multiplying = (m + _DECODING_ROWS) * width / _peak(tile)
     return int(batch * ((converting + multiplying) * depth + m * width * _STORE_CYCLES))
 
@@ -83,9 +80,9 @@ def _interruptible(block: Sizes, tile: Tile, lhs: Layout) -> Sizes:
     m0, n0 = _extents(tile)
     while _cycles(block, tile, lhs) > strategy.MOST_CYCLES_PER_ITEM and block[:2] != (m0, n0):
         if block.m > m0 and (block.m >= block.n or block.n == n0):
-            block = block._replace(m=_round_up(block.m // 2, m0))
+            block = block._replace(m=round_up(block.m // 2, m0))
         else:
-            block = block._replace(n=_round_up(block.n // 2, n0))
+            block = block._replace(n=round_up(block.n // 2, n0))
     return block
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import jit, launch, runtime
-from ..arrays import as_array, as_view, overlaps_itself
+from ..arrays import as_array, as_view, filled, overlaps_itself
 from ..dispatch import word_type
 from ..errors import InputError
 from ..host import thread_count
@@ -18,7 +18,6 @@ from ..target import Target
 from .product import Product
 
 _WORK_PER_ITEM = 1 << 21  # multiply-adds and stores: enough to pay for waking a thread
-_ELEMENTS_PER_COPY = 1 << 20
 _KERNEL = "kernel"
 _ARGUMENTS = ("y", "x", "values", "y_step", "x_step", "values_step", "total", "share")
 
@@ -57,19 +56,6 @@ done:
   ret i32 0
 }}
 """
-
-
-def _copy(to: Array, source: ArrayLike) -> Array:
-    """Fills `to`, with the pauses in which Python sees Ctrl-C."""
-    source = np.broadcast_to(source, to.shape)
-    if to.size <= _ELEMENTS_PER_COPY:
-        to[...] = source
-    elif len(to) == 1:
-        _copy(to[0], source[0])
-    else:
-        for half in (slice(len(to) // 2), slice(len(to) // 2, None)):
-            _copy(to[half], source[half])
-    return to
 
 
 class Caller:
@@ -162,7 +148,7 @@ class Caller:
         """`out` itself if the kernel can write to it, or else an array that stands in for it."""
         if out is None:
             y = runtime.empty(shape, self._dtype)
-            return y if self._writes_all else _copy(y, 0)
+            return y if self._writes_all else filled(y, 0)
         if out.dtype.name != self._dtype.name:
             raise TypeError(f"out must be an array of {self._dtype}, not {out.dtype}")
         if out.shape != shape:
@@ -180,7 +166,7 @@ class Caller:
         return array.dtype == self._dtype and array.flags.c_contiguous and array.flags.aligned
 
     def _copy_of(self, array: Array) -> Array:
-        return _copy(runtime.empty(array.shape, self._dtype), array)
+        return filled(runtime.empty(array.shape, self._dtype), array)
 
     def _spread(self, name: str, array: Array, leading: tuple[int, ...], axes: int) -> tuple[Array, int]:
         """An input that the kernel can read, and its step in bytes from one element to the next."""
