@@ -83,8 +83,9 @@ def test_a_float64_result_has_its_range():
 def test_an_acc_is_not_rounded_to_the_type_of_the_sums(dtype):
     a, b = np.zeros((2, 3), F32), np.ones((3, 4), F32)
     acc = np.full((2, 4), 100_000_001, dtype)
-    with pytest.raises(ValueError, match="acc has values that float32 cannot hold; convert it, or ask"):
-        tw.matmul(a, b, acc=acc)
+    for given in (acc, acc[0, 0]):
+        with pytest.raises(ValueError, match="acc has values that float32 cannot hold; convert it, or ask"):
+            tw.matmul(a, b, acc=given)
     assert_same(tw.matmul(a, b, acc=acc, out_dtype=F64), acc.astype(F64))
     assert_same(tw.matmul(a, b, acc=acc - 1), np.full((2, 4), 1e8, F32))
     assert_same(tw.matmul(a, b, acc=0.1), np.full((2, 4), 0.1, F32))

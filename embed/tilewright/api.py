@@ -261,7 +261,7 @@ def _plan_and_run(
     addend = None
     if acc is not None:
         # Python's own numbers have no width, as in NumPy.
-        may_round = isinstance(given.acc, int | float | list | tuple)
+        may_round = type(given.acc) in (int, float, list, tuple)
         addend = _broadcast("acc", epilogue.converted("acc", acc, total, may_round=may_round), shape)[
             as_matrices
         ]
