@@ -104,9 +104,8 @@ def _replay_or_plan(
     return _plan_and_run(calls, given, weights, options, in_range) if result is None else result
 
 
-def _remember_indirect(calls: _Calls, given: _Given, run: _Indirect) -> _Indirect:
+def _remember_indirect(calls: _Calls, given: _Given, run: _Indirect) -> None:
     runtime.remember(calls, (run,), *given, tag=_INDIRECT)
-    return run
 
 
 def _replay_converted(convert: Callable[..., Any], calls: _Calls, given: _Given, _: Weights | None) -> Any:
@@ -234,11 +233,12 @@ def _plan_and_run(
         b = arrays.addressable(arrays.as_array("b", given.b))
         b_shape, shape = b.shape, _result_shape(a.shape, b.shape)
         product = dtypes.product_for(a.dtype, b.dtype, library)
-        total, prepare = product.sum, functools.partial(launch.prepare, product=product)
+        prepare = functools.partial(launch.prepare, product=product)
         inputs["rhs"] = b[:, None] if b.ndim == 1 else b
     else:
-        b_shape, shape, product = weights.shape, _result_shape(a.shape, weights.shape), weights._product
-        total, prepare = weights._sum_type(a.dtype, library), weights._prepare
+        b_shape, shape = weights.shape, _result_shape(a.shape, weights.shape)
+        product, prepare = weights._product_for(a.dtype), weights._prepare
+    total = product.sum
     if out is not None:
         _checked_output(out, shape, out_dtype)
         out_dtype = out.dtype
@@ -247,9 +247,9 @@ def _plan_and_run(
     stored = dtypes.output_for(dtype, value, library)
     options = options._replace(out_dtype=dtype)
     if lacks_precision(value, stored):
-        return _remember_indirect(calls, given, functools.partial(_run_widened, options))(
-            calls, given, weights
-        )
+        widened = functools.partial(_run_widened, options)
+        _remember_indirect(calls, given, widened)
+        return widened(calls, given, weights)
 
     columns = b_shape[-1] if len(b_shape) > 1 else 1
     convert = functools.partial(epilogue.per_column, total, value, columns)
@@ -262,13 +262,13 @@ def _plan_and_run(
     if acc is not None:
         # Python's own numbers have no width, as in NumPy.
         may_round = type(given.acc) in (int, float, list, tuple)
-        addend = _broadcast("acc", epilogue.converted("acc", acc, total, may_round=may_round), shape)[
-            as_matrices
-        ]
+        addend = epilogue.converted("acc", acc, total, may_round=may_round)
+        addend = _broadcast("acc", addend, shape)[as_matrices]
         addend = addend if layout_of(addend) == Layout.ROWS else np.ascontiguousarray(addend)
     if not in_range and widening.needs_range_check(product, a.shape[-1], stored, steps, acc is not None):
         checked = functools.partial(_run_in_range, product, options, {})
-        return _remember_indirect(calls, given, checked)(calls, given, weights)
+        _remember_indirect(calls, given, checked)
+        return checked(calls, given, weights)
 
     direct = out is not None and _can_write_directly(
         out[as_matrices], addend, [*inputs.values(), *steps.values()]

@@ -36,7 +36,7 @@ class Workpiece:
         self.module = self.parse(llvm.without_cpu_attributes(text))
         self.module.verify()
         self.declared = frozenset(llvm.undefined(self.module))
-        if CPU_DATA in llvm.undefined(self.module):
+        if CPU_DATA in self.declared:
             words = ", ".join(f"i64 {word}" for word in (target.cpu_data, *[0] * 7))
             self.module.link_in(self.parse(f"@{CPU_DATA} = constant [8 x i64] [{words}]"))
             self.module.get_global_variable(CPU_DATA).linkage = "internal"

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from . import arrays, dtypes, kernels, launch, runtime, strategy
 from .kernels import Kernel
 from .launch import Request
-from .library import Element, Library, library_for
+from .library import Product, library_for
 from .runtime import Array, Call
 from .target import Target
 from .weights import Weights
@@ -79,10 +79,10 @@ class PackedRhs(Weights):
 
     _values = unpack
 
-    def _sum_type(self, lhs: np.dtype[Any], library: Library) -> Element:
+    def _product_for(self, lhs: np.dtype[Any]) -> Product:
         if lhs != self.lhs_dtype:
             raise TypeError(f"a is {lhs}, but b was packed with lhs_dtype={self.lhs_dtype}")
-        return self._product.sum
+        return self._product
 
     def _prepare(self, request: Request) -> Call:
         operation, kernel = request.operation(self._product), self._kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from . import lazy
 from .launch import Request
-from .library import Element, Library, Product
+from .library import Product
 from .runtime import Array, Call
 
 
@@ -15,8 +15,6 @@ class Weights:
 
     This is no abc.ABC, whose `isinstance` would cost as much as a small product.
     """
-
-    _product: Product
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self.shape = shape
@@ -33,8 +31,8 @@ class Weights:
         values = self._values()
         return np.array([values.min(initial=0), values.max(initial=0)])
 
-    def _sum_type(self, lhs: np.dtype[Any], library: Library) -> Element:
-        """The type of the sums for this type of lhs, or a TypeError."""
+    def _product_for(self, lhs: np.dtype[Any]) -> Product:
+        """Its product with this type of lhs, or a TypeError."""
         raise NotImplementedError
 
     def _prepare(self, request: Request) -> Call:

@@ -66,8 +66,10 @@ class Interface:
         try:
             self.product = self._product()
             self.steps = self._steps()
-            self.out = self._out()
-            self.most_depth = self._most_depth()
+            # The type that the epilogue ends in.
+            *_, value = self.product.sum, *self.steps.values()
+            self.out = self._out(value)
+            self.most_depth = self._most_depth(value)
         except InputError as error:
             self.refuse(str(error))
         for name, operand in reversed(self.operands.items()):
@@ -150,8 +152,7 @@ class Interface:
                 steps[name] = value
         return steps
 
-    def _out(self) -> Element:
-        *_, value = self.product.sum, *self.steps.values()
+    def _out(self, value: Element) -> Element:
         name = self.options.out_type or (
             self.function.out.element if value == self.product.sum else value.name
         )
@@ -162,9 +163,8 @@ class Interface:
             raise InputError(f"{out.name} results would have only the precision of their {value.name} sums")
         return out
 
-    def _most_depth(self) -> int | None:
+    def _most_depth(self, value: Element) -> int | None:
         """Integer sums that are stored as floats must not have wrapped."""
-        *_, value = self.product.sum, *self.steps.values()
         if value.kind == "float" or self.out.kind != "float":
             return None
         most = safe_depth(self.product)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import arrays, dtypes, runtime
 from ..launch import Request
-from ..library import Element, Library, Product, library_for
+from ..library import Product, library_for
 from ..runtime import Array, Call
 from ..target import Target
 from ..weights import Weights
@@ -102,11 +102,11 @@ class QuantizedRhs(Weights):
 
     _values = dequantize
 
-    def _sum_type(self, lhs: np.dtype[Any], library: Library) -> Element:
+    def _product_for(self, lhs: np.dtype[Any]) -> Product:
         wanted = dtypes.dtype_of(self._product.sum)
         if lhs != wanted:
             raise TypeError(f"a is {lhs}, but quantised weights take {wanted}; convert it")
-        return self._product.sum
+        return self._product
 
     def _prepare(self, request: Request) -> Call:
         tile = product_call.tile_for(self._product, request.target, request.sizes.m)
