@@ -47,6 +47,8 @@ def operands(types, m, n, k):
 
 
 def reference(a, b):
+    if a.dtype == np.int32:
+        return np.asarray(a @ b)
     sums = a.astype(np.float64) @ b.astype(np.float64)
     if "int" in a.dtype.name:
         return np.asarray(sums).astype(np.int64).astype(np.int32)

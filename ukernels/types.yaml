@@ -72,6 +72,9 @@ products:
   f64f64f64: {code: 0x80, query: 0x80}
   u8s8s32: {code: 0x81, query: 0x81}
   u8u8s32: {code: 0x82, query: 0x82}
+  f32f16f32: {code: 0xb0, query: 0xb0}
+  f32bf16f32: {code: 0xb1, query: 0xb1}
+  s32s32s32: {code: 0xb2, query: 0xb2}
 
 # Products with block-quantised weights: the activations as the tile reads them, the weights' codes,
 # and the sums. A section that has an operation's name holds that operation's own products.

@@ -23,7 +23,10 @@ atoms:
     lhs: TW_BF16_TO_F32($x)
     rhs: TW_BF16_TO_F32($x)
     per_cycle: 1.5
+  - {<<: *real, types: f32f16f32, rhs: "TW_F16_TO_F32($x)", per_cycle: 1.65}
+  - {<<: *real, types: f32bf16f32, rhs: "TW_BF16_TO_F32($x)", per_cycle: 1.7}
 
+  - {<<: *real, types: s32s32s32, instruction: mla, multiply: $acc + $rhs * $lhs, per_cycle: 0.5}
   - &halves
     types: s16s16s32
     shape: 1x8x1

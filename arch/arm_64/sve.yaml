@@ -27,6 +27,15 @@ atoms:
     active: svwhilelt_b64_s64(0, $count)
     zero: svdup_f64(0)
     lhs: svdup_f64($x)
+  - <<: *floats
+    types: f32f16f32
+    rhs: svcvt_f32_x(svptrue_b8(), svreinterpret_f16(svld1uh_u32($active, $address)))
+    per_cycle: 1.85
+  - <<: *floats
+    types: f32bf16f32
+    rhs: svreinterpret_f32(svlsl_x(svptrue_b8(), svld1uh_u32($active, $address), 16))
+    per_cycle: 1.9
+  - {<<: *floats, types: s32s32s32, instruction: mla, zero: svdup_s32(0), lhs: svdup_s32($x), per_cycle: 0.55}
   - &bytes
     <<: *floats
     types: s8s8s32

@@ -38,6 +38,7 @@ atoms:
     types: bf16bf16bf16
     load: tw_load_bf16($address, $active)
     store: tw_store_bf16($address, $acc, $active)
+  - {<<: *brains, types: f32bf16f32, lhs: $x, per_cycle: 0.21}
 
   - &halves
     types: s16s16s32
@@ -48,6 +49,11 @@ atoms:
     rhs: __riscv_vle16_v_i16m2($address, $active)
     multiply: __riscv_vwmacc($acc, $lhs, $rhs, $active)
     per_cycle: 0.25
+  - <<: *halves
+    types: s32s32s32
+    instruction: vmacc.vx
+    rhs: __riscv_vle32_v_i32m4($address, $active)
+    multiply: __riscv_vmacc($acc, $lhs, $rhs, $active)
   - &bytes
     <<: *halves
     types: [s8s8s32, u8s8s32, s16s8s32]

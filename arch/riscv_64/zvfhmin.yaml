@@ -15,3 +15,4 @@ atoms:
     types: f16f16f16
     load: *halves
     store: __riscv_vse16((_Float16 *)$address, __riscv_vfncvt_f($acc, $active), $active)
+  - {<<: *widened, types: f32f16f32, lhs: $x, per_cycle: 0.21}

@@ -26,7 +26,15 @@ atoms:
     rhs: *spread
     broadcast: staged
     per_cycle: 1.5
+  - {<<: *real, types: f32f16f32, rhs: "TW_F16_TO_F32($x)", paired: false, per_cycle: 1.8}
+  - {<<: *real, types: f32bf16f32, rhs: *spread, paired: false, per_cycle: 1.8}
 
+  - types: s32s32s32
+    shape: 1x8x1
+    instruction: vpmulld
+    multiply: $acc + $lhs * $rhs
+    per_cycle: 1
+    temporaries: 1
   - &pairs
     types: s16s16s32
     shape: 1x8x2

@@ -22,7 +22,15 @@ atoms:
     rhs: TW_BF16_TO_F32($x)
     broadcast: staged
     per_cycle: 1.5
+  - {<<: *real, types: f32f16f32, rhs: "TW_F16_TO_F32($x)", per_cycle: 1.6}
+  - {<<: *real, types: f32bf16f32, rhs: "TW_BF16_TO_F32($x)", per_cycle: 1.6}
 
+  - types: s32s32s32
+    shape: 1x16x1
+    instruction: vpmulld
+    multiply: $acc + $lhs * $rhs
+    per_cycle: 0.7
+    temporaries: 1
   - &pairs
     types: s16s16s32
     shape: 1x16x2

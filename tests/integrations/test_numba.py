@@ -183,7 +183,7 @@ print(int(out[:, 0, 0].sum()), len(multiply_each.stats.cache_hits))
     ("types", "ranks", "message"),
     [
         ("f4 f4 f8", (2, 2, 2), "out must be a writable matrix of float32"),
-        ("i4 i4 i4", (2, 2, 2), "cannot multiply int32 by int32"),
+        ("i8 i8 i8", (2, 2, 2), "cannot multiply int64 by int64"),
         ("f4 f4 f4", (2, 1, 2), "b must be an aligned matrix"),
     ],
 )

@@ -124,7 +124,7 @@ def test_another_target_compiles_only(options):
     [
         ({"transposed": True}, r"C is not C\[i, j\] \+= A\[i, k\] \* B\[k, j\]"),
         pytest.param({"lhs": "int8", "rhs": "int8", "sums": "int16"}, "summed in int32", marks=slow),
-        ({"lhs": "int32", "rhs": "int32", "sums": "int32"}, "cannot multiply int32 by int32"),
+        ({"lhs": "int64", "rhs": "int64", "sums": "int64"}, "cannot multiply int64 by int64"),
     ],
     ids=["transposed", "sums", "types"],
 )

@@ -2,7 +2,7 @@
 op: dot
 arch: arm_64
 isa: neon
-types: [f32f32f32, f16f16f32, bf16bf16f32]
+types: [f32f32f32, f16f16f32, bf16bf16f32, f32f16f32, f32bf16f32, s32s32s32]
 tiles: [1x4x4, 4x4x4, 8x1x4]
 ---
 op: dot

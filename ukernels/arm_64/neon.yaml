@@ -27,3 +27,9 @@ arch: arm_64
 isa: neon
 types: [s8s4s32, s16u4s32]
 tiles: [4x16x2]
+---
+op: mmt4d
+arch: arm_64
+isa: neon
+types: [f32f16f32, f32bf16f32, s32s32s32]
+tiles: [6x16x1]

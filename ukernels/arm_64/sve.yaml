@@ -2,7 +2,7 @@
 op: mmt4d
 arch: arm_64
 isa: sve
-types: f32f32f32
+types: [f32f32f32, f32f16f32, f32bf16f32, s32s32s32]
 tiles: [6x64x1]
 ---
 op: mmt4d

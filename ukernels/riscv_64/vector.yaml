@@ -2,7 +2,7 @@
 op: mmt4d
 arch: riscv_64
 isa: v
-types: [f32f32f32, s8s8s32, u8s8s32, u8u8s32, s16s16s32, s16s8s32]
+types: [f32f32f32, s8s8s32, u8s8s32, u8u8s32, s16s16s32, s16s8s32, s32s32s32]
 tiles: [7x16x1]
 ---
 op: mmt4d
@@ -14,7 +14,7 @@ tiles: [7x8x1]
 op: mmt4d
 arch: riscv_64
 isa: v
-types: [bf16bf16f32, bf16bf16bf16]
+types: [bf16bf16f32, bf16bf16bf16, f32bf16f32]
 tiles: [6x16x1]
 ---
 op: mmt4d
@@ -26,7 +26,7 @@ tiles: [6x16x2]
 op: mmt4d
 arch: riscv_64
 isa: zvfhmin
-types: [f16f16f32, f16f16f16]
+types: [f16f16f32, f16f16f16, f32f16f32]
 tiles: [6x16x1]
 ---
 op: mmt4d

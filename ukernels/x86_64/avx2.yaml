@@ -45,3 +45,21 @@ arch: x86_64
 isa: avx2
 types: s8s4s32
 tiles: [8x8x4]
+---
+op: mmt4d
+arch: x86_64
+isa: avx2
+types: [f32f16f32, f32bf16f32, s32s32s32]
+tiles: [6x16x1]
+---
+op: matmul
+arch: x86_64
+isa: avx2
+types: [f32f16f32, f32bf16f32]
+tiles: [2x32x1, 1x64x1]
+---
+op: matmul
+arch: x86_64
+isa: avx2
+types: s32s32s32
+tiles: [8x8x1, 2x32x1]

@@ -57,3 +57,15 @@ arch: x86_64
 isa: avx512
 types: s8s4s32
 tiles: [12x32x4]
+---
+op: mmt4d
+arch: x86_64
+isa: avx512
+types: [f32f16f32, f32bf16f32, s32s32s32]
+tiles: [6x64x1]
+---
+op: matmul
+arch: x86_64
+isa: avx512
+types: [f32f16f32, f32bf16f32]
+tiles: [8x32x1]

@@ -46,7 +46,8 @@ def may_wrap(types: Types, a: Array, b: Array | Weights, acc: Array | None, step
     if a.shape[-1] <= safe_depth(product, addend):
         return False
     room = product.sum.largest - addend
-    heaviest_row = _magnitude(np.abs(a, dtype=np.int32).sum(axis=-1, dtype=np.int64))
+    # The magnitude of the least int32 fits only an unsigned one.
+    heaviest_row = _magnitude(np.abs(a, dtype=np.int32).view(np.uint32).sum(axis=-1, dtype=np.int64))
     if heaviest_row * product.rhs.largest < room:
         return False
     return heaviest_row * _magnitude(b._extremes if isinstance(b, Weights) else b) >= room
