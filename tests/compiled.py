@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from products import operand
+from products import exact_type, operand
 from tilewright import cli
 from tilewright.aot import mlir
 from tilewright.aot.interface import Options
@@ -54,14 +54,14 @@ def foreign_targets():
 
 
 def expected(function, arrays):
-    """In float64, which is exact for the operands of these tests."""
     letters = {"M0": "i", "N0": "j", "K0": "q"}
     lhs, rhs, out = (
         "".join(letters.get(axis, axis) for axis in part.axes)
         for part in (function.lhs, function.rhs, function.out)
     )
-    a, b = (arrays[name].astype(np.float64) for name in ("lhs", "rhs"))
-    start = arrays["acc"].astype(np.float64) if function.fill is None else function.fill
+    exact = exact_type(arrays["lhs"])
+    a, b = (arrays[name].astype(exact) for name in ("lhs", "rhs"))
+    start = arrays["acc"].astype(exact) if function.fill is None else exact(function.fill)
     return np.einsum(f"{lhs},{rhs}->{out}", a, b, optimize=True) + start
 
 

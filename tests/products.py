@@ -46,10 +46,13 @@ def operands(types, m, n, k):
     return operand((m, k), dtypes.dtype_of(product.lhs), 1), operand((k, n), dtypes.dtype_of(product.rhs), 2)
 
 
+def exact_type(lhs):
+    """One in which sums of these operands are exact, or for int32 right modulo 2³². int64 is slower."""
+    return np.int64 if lhs.dtype == np.int32 else np.float64
+
+
 def reference(a, b):
-    if a.dtype == np.int32:
-        return np.asarray(a @ b)
-    sums = a.astype(np.float64) @ b.astype(np.float64)
+    sums = a.astype(exact_type(a)) @ b.astype(exact_type(a))
     if "int" in a.dtype.name:
         return np.asarray(sums).astype(np.int64).astype(np.int32)
     return sums.astype(np.float64 if a.dtype.itemsize == 8 else np.float32)

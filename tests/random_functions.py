@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compiled import stored
-from products import operand
+from products import exact_type, operand
 from tilewright.library import library_for
 from tilewright.runtime.dtypes import dtype_of
 
@@ -142,8 +142,8 @@ class RandomFunction:
         return self.library.elements["f32"] if out.bits == 16 else out
 
     def sums(self, operands):
-        """In the type of the sums. They are exact in float64."""
-        lhs, rhs, acc = (operands[name].astype(np.float64) for name in self.axes)
+        """In the type of the sums."""
+        lhs, rhs, acc = (operands[name].astype(exact_type(operands["lhs"])) for name in self.axes)
         product = np.einsum("{},{}->{}".format(*self.axes.values()), lhs, rhs, optimize=True)
         return stored(product + (acc if self.fill is None else self.fill), dtype_of(self.sum))
 

@@ -127,6 +127,9 @@ def check_one_kind_of_product(data):
             b = operand(
                 (k, n) if rhs_layout == "prepacked" else (*rhs_batch, k, n), dtypes.dtype_of(product.rhs), 2
             )
+            if a.dtype == np.int32:
+                # Their sums still wrap in 32 bits, but are exact in float64.
+                a, b = a >> 12, b >> 12
             options, expected = with_epilogue(a, b, steps, out_dtype, acc_layout)
             rhs = tw.pack_rhs(b, lhs_dtype=a.dtype) if rhs_layout == "prepacked" else LAYOUTS[rhs_layout](b)
             if out_layout in LAYOUTS:
