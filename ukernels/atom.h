@@ -36,6 +36,9 @@ enum { TW_STAGED_AHEAD = 16, TW_STAGED_STEPS = 2 * TW_STAGED_AHEAD };
 #define TW_PIN(name, sum) \
   ({ register __auto_type held_ __asm__(name) = (sum); __asm__ volatile("" : "+r"(held_)); sum = held_; })
 
+// What was loaded through this pointer is loaded again, where LLVM would keep it and spill.
+#define TW_FORGET(pointer) __asm__ volatile("" : "+r"(pointer))
+
 // `x`, with as many of its first bytes as `over` has replaced by those.
 #define TW_OVERLAID(x, over) \
   ({ __auto_type under_ = (x); __auto_type over_ = (over); \

@@ -14,6 +14,8 @@ MULTIPLIES_PER_TURN = 48
 FEWEST_PANEL_ROWS = 4
 # It takes this many independent sums to hide the latency of the multiplies.
 SUMS_IN_FLIGHT = 8
+# So many sums, at least, take their last steps together.
+SUMS_IN_BAND = 4
 # With fewer to spare, LLVM's own order of a loop tends to spill, so the order is pinned.
 SPARE_REGISTERS = 8
 
@@ -66,6 +68,16 @@ class Grid:
         each = self.atom.accumulator_registers * len(self.atom.parts("rhs"))
         turns = MULTIPLIES_PER_TURN // (steps * len(self.rows) * len(self.columns) * each)
         return 1 if not (self.hot and self._unrolls) or turns < 2 else 2 if turns < 4 else 4
+
+    @property
+    def bands(self) -> list[range]:
+        """The rows that finish together, if not all do. Many stores at once hold up the multipliers."""
+        rows, columns = self.rows, len(self.columns)
+        keeps_order = self.pinned and "pin" in self.atom.group.isa.options
+        if not keeps_order or self.atom.shape.k > 1 or len(rows) * columns <= SUMS_IN_FLIGHT:
+            return []
+        height = -(-SUMS_IN_BAND // columns)
+        return [rows[first : first + height] for first in range(0, len(rows), height)]
 
     @functools.cached_property
     def panel_steps(self) -> int:
