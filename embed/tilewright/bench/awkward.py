@@ -141,7 +141,8 @@ def _one_of_each_kind(chance: random.Random) -> Iterator[Case]:
 
     def batches(kind: str, of_a: Shape, of_b: Shape, largest: int) -> Case:
         m, n, k = (size(1, largest) for _ in "mnk")
-        return Case(kind, (*of_a, m, k), (*of_b, k, n), *(pick(("C", "C", "mT")) for _ in "ab"))
+        a, b = (pick(("C", "C", "mT")) for _ in "ab")
+        return Case(kind, (*of_a, m, k), (*of_b, k, n), a, b)
 
     yield matrices("tiny", few(), few(), few())
     yield matrices("degenerate", *chance.sample((pick((0, 1, 1)), pick((1, some())), size(1, 5000)), 3))

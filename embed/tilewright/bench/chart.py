@@ -20,7 +20,7 @@ def _draw_shapes(axes: Any, results: Sequence[Result]) -> None:
     places = np.arange(len(results))
     axes.barh(places, [each.speeds[OURS] for each in results], 0.6, color=_OUR_COLOUR, alpha=0.75, label=OURS)
     peers = dict.fromkeys(name for each in results for name in each.peers)
-    for name, marker in zip(peers, "osD^vP", strict=False):
+    for name, marker in zip(peers, "osD^vPX", strict=False):
         speeds = [each.speeds.get(name, np.nan) for each in results]
         axes.plot(speeds, places, marker, markersize=4.5, markeredgecolor="black", mew=0.4, label=name)
     limits = [_limit(each) for each in results]

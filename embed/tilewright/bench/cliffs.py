@@ -15,7 +15,7 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
-from . import awkward
+from . import awkward, instructions
 from .awkward import BLAS_TYPES, DTYPES, Case
 
 # A lower ratio is a cliff.
@@ -80,6 +80,7 @@ def run(arguments: argparse.Namespace) -> None:
     cases = [case for case in awkward.suite(arguments.seed) if any(text in str(case) for text in texts)]
     if not cases:
         raise InputError(f"--only {texts[0]}: no case has that in its description; try `known` or `f64`")
+    instructions.hold_peers()
     rows, ratios = {}, {}
     with threadpoolctl.threadpool_limits(threads, "blas"):
         for case in tqdm(cases, unit="case", leave=False, disable=None):

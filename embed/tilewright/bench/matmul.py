@@ -1,17 +1,17 @@
 """tw.matmul against the installed peers."""
 
 import argparse
+import functools
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 from tqdm import tqdm
 
-from tilewright.aot import mlir
-from tilewright.aot.execute import Program
 from tilewright.compiler import outputs
 from tilewright.machine import host
 from tilewright.machine.target import Target
@@ -22,110 +22,179 @@ from tilewright.ops.matmul_call import matmul
 from tilewright.runtime import native_loops
 from tilewright.support.errors import InputError
 from tilewright.support.files import write_whole
-from tilewright.support.report import table
+from tilewright.support.report import table, text
 from tilewright.support.timing import take_turns
 
-from . import chart, figures, mlir_text, peers, summary
-from .peers import Way, Work
-from .summary import COMPILED, FUSED, MEMORY, OURS, PEAK, Result
+from . import chart, compiled_calls, figures, instructions, layers, peers, summary
+from .summary import FUSED, IN_F32, MEMORY, OURS, PEAK, UNPACKED, Result
+from .work import Peer, Sample, Way, Work, copy, empty
 
-Peers = Mapping[str, Callable[[Work], Iterator[Way]]]
-_CHECKED_ROWS = 8
-_SMALL = 64
+Peers = Mapping[str, Peer]
 _STREAMS = (1, 4, 8)
+_LEGEND = (
+    "* is inexact, and (brackets) mark a fallback, at under half of NumPy's speed in f32. Neither counts."
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     cases.add_arguments(parser, [])
+    parser.set_defaults(seconds=0.05)
     add("--peer", action="append", help="only these peers")
     add("--threads", type=int, default=1, help="(default: 1)")
     add("--json", type=Path, metavar="FILE", help="write the results")
     add("--chart", type=Path, metavar="FILE", help="draw them: .svg or .png; needs the `plot` extra")
 
 
-def _is_right(work: Work, way: Way, finish: Callable[[np.ndarray], np.ndarray] = np.asarray) -> bool:
-    """Some rows of the result, against exact integers or float64."""
-    work.out.fill(-1 if work.out.dtype.kind == "i" else np.nan)
-    returned = way()
-    result: Any = work.out if returned is None else returned
-    result = result.to_host() if hasattr(result, "to_host") else result
-    rounded = str(getattr(result, "dtype", "")).endswith("bfloat16")
-    result = np.asarray(result.float() if rounded else result)
-    rows = np.linspace(0, work.case.m - 1, min(_CHECKED_ROWS, work.case.m)).astype(int)
-    columns = np.unique(np.linspace(0, work.case.n - 1, 257).astype(int))
-    expected = finish(work.a[..., rows, :].astype(np.float64) @ work.b[..., columns].astype(np.float64))
-    if result.dtype.kind == "i":
-        tolerance = 0.0
-    else:
-        tolerance = (2**-7 if rounded else 64 * float(np.finfo(result.dtype).eps)) * work.case.k**0.5
-    return bool(np.all(np.abs(result[..., rows, :][..., columns] - expected) <= tolerance))
+class _Entry(NamedTuple):
+    name: str
+    way: Way
+    # In one call.
+    operations: int
+    is_right: bool = True
 
 
-def _checked(work: Work, way: Way, finish: Callable[[np.ndarray], np.ndarray] = np.asarray) -> Way:
-    if not _is_right(work, way, finish):
-        raise AssertionError(f"{work.case} {work.case.types}: our result is wrong")
-    return way
+class _Race:
+    """Contenders that take turns at one piece of work."""
+
+    def __init__(self, work: Work, repeats: int = 1) -> None:
+        self.work, self._operations = work, repeats * work.case.operations
+        self.entries: list[_Entry] = []
+
+    def enter(self, name: str, ways: Iterable[Way], agrees: Callable[[Way], bool]) -> None:
+        for way in ways:
+            is_right = agrees(way)
+            if not is_right and name in summary.OUR_WAYS:
+                raise AssertionError(f"{self.work.case} {self.work.case.types}: our result is wrong")
+            self.entries.append(_Entry(name, way, self._operations, is_right))
+
+    def gauge(self, name: str, way: Way, operations: int = 0) -> None:
+        self.entries.append(_Entry(name, way, operations or self._operations))
+
+    def run(self, seconds: float) -> tuple[dict[str, float], dict[str, float]]:
+        """The speed of each contender's best way: among the right ones, and among the wrong."""
+        entries = dict(enumerate(self.entries))
+        times = take_turns(
+            {number: each.way for number, each in entries.items()},
+            seconds=seconds * len({each.name for each in self.entries}) / len(entries),
+            threaded=self.work.threads > 1,
+            gauges=[number for number, each in entries.items() if each.name in summary.GAUGES],
+        )
+        right: dict[str, float] = {}
+        wrong: dict[str, float] = {}
+        for number, each in entries.items():
+            speeds = right if each.is_right else wrong
+            speeds[each.name] = max(speeds.get(each.name, 0), each.operations / times[number] / 1e9)
+        return right, wrong
 
 
-def _compiled(work: Work) -> Way | None:
-    """Only for f32 products so small that the call from Python counts."""
-    case = work.case
-    plain = Case(case.group, case.m, case.n, case.k, batch=case.batch)
-    if case != plain or max(case.m, case.n, case.k) > _SMALL:
-        return None
-    a, b = (array[0] if case.batch > 1 else array for array in (work.a, work.b))
-    (function,) = mlir.parse(mlir_text.matmul_source(a, b))
-    program = Program(function, Target.host())
-    scratch = np.empty(program.bind("_scratch_size", {})(), np.uint8)
-    call = program.bind("", {"lhs": 0, "rhs": 0, "result": 0, "scratch": 0})
-    return native_loops.bind(call.func, work.a, work.b, work.out, scratch, owner=program)
-
-
-def measure(case: Case, others: Peers, threads: int, seconds: float) -> Result:
-    a, b, out = case.arrays()
-    work = Work(case, a, b, out, threads)
-    rhs = pack_rhs(b, lhs_dtype=a.dtype) if case.prepacked else b
-    # By contender, and then by the number of its way.
-    ways = {(OURS, 0): _checked(work, lambda: matmul(a, rhs, out=out, threads=threads))}
+def _enter_products(race: _Race, others: Peers) -> None:
+    case, a, b, out, threads = race.work
+    agrees, rhs = Sample(race.work).agrees, pack_rhs(b, lhs_dtype=a.dtype) if case.prepacked else b
+    race.enter(OURS, [lambda: matmul(a, rhs, out=out, threads=threads)], agrees)
+    if case.prepacked:
+        race.enter(UNPACKED, [lambda: matmul(a, b, out=out, threads=threads)], agrees)
     if case.group == "classic":
         bias = np.ones(case.n, out.dtype)
-        ways[FUSED, 0] = _checked(
-            work,
-            lambda: matmul(a, rhs, out=out, bias=bias, clamp=(0, 6), threads=threads),
-            lambda sums: np.clip(sums + 1, 0, 6),
+        fused = [lambda: matmul(a, rhs, out=out, bias=bias, clamp=(0, 6), threads=threads)]
+        race.enter(FUSED, fused, lambda way: agrees(way, lambda sums: np.clip(sums + 1, 0, 6)))
+    for name, peer in others.items():
+        race.enter(name, peer(race.work), agrees)
+
+
+def _enter_layers(race: _Race, others: Peers) -> None:
+    layer = layers.Layer(race.work)
+    race.enter(OURS, layers.ours(layer), layer.agrees)
+    for name, peer in layers.PEERS.items():
+        if name in others:
+            race.enter(name, peer(layer), layer.agrees)
+
+
+def _add_gauges(race: _Race) -> None:
+    case, a, b, out, threads = race.work
+    if not case.is_blas:
+        threadpoolctl.threadpool_limits(threads, "blas")
+        race.gauge(
+            IN_F32, functools.partial(np.matmul, *(copy(np.ones_like(x, np.float32)) for x in (a, b, out)))
         )
-    offered = {(name, number): way for name in others for number, way in enumerate(others[name](work))}
-    ways |= {key: way for key, way in offered.items() if _is_right(work, way)}
-    gauges: dict[tuple[str, int], Way] = {}
-    operations = {}
-    if threads == 1:
-        if not case.compute_bound:
-            moved = a.nbytes + b.nbytes + out.nbytes
-            gauges = {(MEMORY, streams): native_loops.reader(moved, streams) for streams in _STREAMS}
-        if peak := tile_speed.peak(tile_speed.fastest_tiles(case.types)):
-            gauges[PEAK, 0], operations[PEAK] = peak
-        if compiled := _compiled(work):
-            ways[COMPILED, 0] = _checked(work, compiled)
-
-    speeds: dict[str, float] = {}
-    times = take_turns(ways | gauges, seconds=seconds, threaded=threads > 1, gauges=gauges)
-    for (name, _), time in times.items():
-        speeds[name] = max(speeds.get(name, 0), operations.get(name, case.operations) / time / 1e9)
-    return Result(case, speeds, sorted({name for name, _ in offered} - set(speeds)))
+    if threads > 1:
+        return
+    for streams in () if case.compute_bound else _STREAMS:
+        race.gauge(MEMORY, native_loops.reader(a.nbytes + b.nbytes + out.nbytes, streams))
+    if peak := tile_speed.peak(tile_speed.fastest_tiles(case.types)):
+        race.gauge(PEAK, *peak)
 
 
-def _chosen_peers(names: list[str] | None) -> Peers:
-    found = peers.installed()
-    by_spelling = {name.lower(): name for name in found}
+def _natively(work: Work, others: Peers, seconds: float) -> dict[str, float]:
+    if not others or work.threads > 1 or not compiled_calls.suits(work.case):
+        return {}
+    race, agrees = _Race(work, compiled_calls.repeats(work.case)), Sample(work).agrees
+    for name, contender in {OURS: compiled_calls.ours, **others}.items():
+        race.enter(name, contender(work), agrees)
+    return race.run(seconds)[0]
+
+
+def measure(case: Case, from_python: Peers, native: Peers, threads: int, seconds: float) -> Result:
+    race = _Race(Work(case, *case.arrays(empty), threads))
+    (_enter_layers if case.requantized else _enter_products)(race, from_python)
+    _add_gauges(race)
+    return Result(case, *race.run(seconds), _natively(race.work, native, seconds))
+
+
+def _chosen_peers(names: list[str] | None) -> list[Peers]:
+    """Those to call from Python, and those to call natively."""
+    unheld = instructions.hold_peers()
+    both = peers.installed(), compiled_calls.installed()
+    known = {name.lower(): name for found in both for name in found if name not in unheld}
+    if unheld:
+        print(f"{' and '.join(unheld)} are left out, as nothing holds them to AVX2.")
     for name in names or ():
-        if name.lower() not in by_spelling:
-            raise InputError(f"--peer {name}: the installed peers are {', '.join(found)}")
-    return {by_spelling[name.lower()]: found[by_spelling[name.lower()]] for name in names or found}
+        if name.lower() not in known:
+            raise InputError(f"--peer {name}: the installed peers are {', '.join(known.values())}")
+    chosen = {known[name.lower()] for name in names or known}
+    return [{name: peer for name, peer in found.items() if name in chosen} for found in both]
+
+
+def _cell(result: Result, name: str) -> str | None:
+    """A peer's exact speed, and its inexact one if that is higher."""
+    exact, inexact = result.speeds.get(name, 0), result.inexact.get(name, 0)
+    marked = ((exact, ""), (inexact if inexact > exact else 0, "*"))
+    forms = ((speed, "({}{})" if result.is_fallback(speed) else "{}{}", mark) for speed, mark in marked)
+    return " ".join(form.format(text(speed), mark) for speed, form, mark in forms if speed) or None
+
+
+def _tables(results: Sequence[Result], from_python: Peers, native: Peers) -> Iterator[str]:
+    extras = [name for name in (UNPACKED, MEMORY, PEAK) if any(name in each.speeds for each in results)]
+    rows = [
+        [
+            *_label(each.case),
+            each.speeds[OURS],
+            *(_cell(each, name) for name in from_python),
+            *map(each.speeds.get, extras),
+            each.ratio(),
+        ]
+        for each in results
+    ]
+    yield table(["from Python", "types", OURS, *from_python, *extras, "ratio"], rows)
+    if not all(each.case.is_blas for each in results):
+        yield _LEGEND
+    if compiled := [each for each in results if each.native]:
+        rows = [
+            [*_label(each.case), *map(each.native.get, [OURS, *native]), each.native_ratio()]
+            for each in compiled
+        ]
+        yield table(["natively", "types", OURS, *native, "ratio"], rows)
+    yield table(["from Python, to the best peer", *summary.HEADER], summary.rows(results))
+    if compiled:
+        yield table(["natively, to the best peer", *summary.HEADER], summary.native_rows(compiled))
+
+
+def _label(case: Case) -> tuple[str, str]:
+    return f"{case.group} {case}", case.types
 
 
 def run(arguments: argparse.Namespace) -> None:
-    others, threads = _chosen_peers(arguments.peer), arguments.threads
+    (from_python, native), threads = _chosen_peers(arguments.peer), arguments.threads
     if threads < 1:
         raise InputError(f"--threads {threads}: use 1 or more")
     if arguments.json:
@@ -133,22 +202,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.chart:
         figures.check(arguments.chart)
     chosen = tqdm(cases.chosen(arguments), unit="shape", leave=False, disable=None)
-    results = [measure(case, others, threads, arguments.seconds) for case in chosen]
+    results = [measure(case, from_python, native, threads, arguments.seconds) for case in chosen]
     print(f"GFLOP/s or GOP/s on {host.cpu_name()}, for {Target.host().cpu}, on {threads} thread(s)\n")
-    extras = [name for name in (COMPILED, MEMORY, PEAK) if any(name in each.speeds for each in results)]
-    rows = [
-        [
-            f"{result.case.group} {result.case}",
-            result.case.types,
-            result.speeds[OURS],
-            *("inexact" if name in result.inexact else result.speeds.get(name) for name in others),
-            *map(result.speeds.get, extras),
-            result.ratio(),
-        ]
-        for result in results
-    ]
-    print(table(["shape", "types", OURS, *others, *extras, "ratio"], rows), end="\n\n")
-    print(table(["", "shapes", "geometric mean", "lowest"], summary.rows(results)))
+    print(*_tables(results, from_python, native), sep="\n\n")
     if arguments.json:
         report = {"cpu": host.cpu_name(), "threads": threads, "results": [asdict(each) for each in results]}
         write_whole(arguments.json, json.dumps(report, indent=1))

@@ -2,9 +2,12 @@
 
 import argparse
 import importlib.resources
+import itertools
 import re
 import tomllib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +16,8 @@ from tilewright.machine.target import Target
 from tilewright.runtime import dtypes, native
 from tilewright.runtime.native import Array
 from tilewright.support.errors import InputError
+
+Allocator = Callable[[tuple[int, ...], np.dtype[Any]], Array]
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Case:
     # The elements from row to row of every matrix, if they are not packed tight.
     pitch: int = 0
     prepacked: bool = False
+    # With a bias and scales that bring the sums back to 8 bits.
+    requantized: bool = False
 
     def __str__(self) -> str:
         notes = {
@@ -36,6 +43,7 @@ class Case:
             f"{self.transposed}.T": bool(self.transposed),
             f"ld={self.pitch}": bool(self.pitch),
             "prepacked": self.prepacked,
+            "requantised": self.requantized,
         }
         return " ".join(note for note, applies in notes.items() if applies)
 
@@ -44,20 +52,24 @@ class Case:
         return 2 * self.batch * self.m * self.n * self.k
 
     @property
+    def is_blas(self) -> bool:
+        return self.types in ("f32f32f32", "f64f64f64")
+
+    @property
     def compute_bound(self) -> bool:
         return min(self.m, self.n, self.k) >= 128
 
-    def _matrix(self, rows: int, columns: int, element: Element) -> Array:
-        whole = native.aligned_empty((self.batch, rows, self.pitch or columns), dtypes.dtype_of(element))
-        return whole[0, :, :columns] if self.batch == 1 else whole
-
-    def arrays(self) -> tuple[Array, Array, Array]:
+    def arrays(self, empty: Allocator = native.aligned_empty) -> tuple[Array, Array, Array]:
         """`a`, `b` and `out`. The operands are random, and for integers over the type's whole range."""
         product, random = library_for(Target.host()).products[self.types], np.random.default_rng(0)
 
+        def matrix(rows: int, columns: int, element: Element) -> Array:
+            whole = empty((self.batch, rows, self.pitch or columns), dtypes.dtype_of(element))
+            return whole[0, :, :columns] if self.batch == 1 else whole
+
         def operand(name: str, rows: int, columns: int, element: Element) -> Array:
             flipped = name == self.transposed
-            array = self._matrix(columns, rows, element) if flipped else self._matrix(rows, columns, element)
+            array = matrix(columns, rows, element) if flipped else matrix(rows, columns, element)
             if array.dtype.kind in "iu":
                 limits = np.iinfo(array.dtype)
                 array[...] = random.integers(limits.min, limits.max, array.shape, array.dtype, endpoint=True)
@@ -66,7 +78,7 @@ class Case:
             return array.T if flipped else array
 
         a, b = operand("a", self.m, self.k, product.lhs), operand("b", self.k, self.n, product.rhs)
-        return a, b, self._matrix(self.m, self.n, product.out)
+        return a, b, matrix(self.m, self.n, product.out)
 
 
 def parse(group: str, shape: str) -> Case:
@@ -76,9 +88,16 @@ def parse(group: str, shape: str) -> Case:
     return Case(group, m, n, k)
 
 
+def _expanded(group: str, fields: dict[str, Any]) -> Iterator[Case]:
+    choices = (value if isinstance(value, list) else [value] for value in fields.values())
+    for values in itertools.product(*choices):
+        yield Case(group, **dict(zip(fields, values, strict=True)))
+
+
 def suite() -> list[Case]:
     groups = tomllib.loads((importlib.resources.files(__package__) / "cases.toml").read_text("utf-8"))
-    return [Case(group, **fields) for group, listed in groups.items() for fields in listed]
+    found = [case for group in groups for fields in groups[group] for case in _expanded(group, fields)]
+    return sorted(found, key=lambda case: (list(groups).index(case.group), case.types))
 
 
 def add_arguments(parser: argparse.ArgumentParser, default_groups: list[str]) -> None:
@@ -89,7 +108,7 @@ def add_arguments(parser: argparse.ArgumentParser, default_groups: list[str]) ->
     add("--types", action="append", metavar="T", help="only these products, such as f32f32f32")
     add("--transposed", choices=("a", "b"), default="", help="for --shape: this operand is a transposed view")
     add("--prepacked", action="store_true", help="for --shape: b is packed ahead of time")
-    add("--seconds", type=float, default=0.1, help="for each contender on each shape (default: 0.1)")
+    add("--seconds", type=float, default=0.1, help="for each contender on each shape (default: %(default)s)")
     parser.set_defaults(default_groups=default_groups or groups)
 
 

@@ -1,0 +1,122 @@
+"""MKL's and OpenBLAS's C functions, as peers."""
+
+import ctypes
+import functools
+import importlib.metadata
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+
+from tilewright.runtime import native
+
+from .work import Way, Work
+
+# Makes a call of a C function with these arguments, from Python or from a compiled loop.
+Binder = Callable[..., Way]
+_ROW_MAJOR, _PLAIN, _TRANSPOSED, _PACKED, _B_MATRIX, _FIXED_OFFSET = 101, 111, 112, 151, 162, 173
+
+
+def through_ctypes(function: Any, *arguments: Any) -> Way:
+    """With the arguments converted ahead of time."""
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, np.floating):
+            return np.ctypeslib.as_ctypes_type(value.dtype)(float(value))
+        return value.ctypes.data_as(ctypes.c_void_p) if isinstance(value, np.ndarray) else value
+
+    function.restype = None
+    return functools.partial(function, *map(converted, arguments))
+
+
+@functools.cache
+def mkl_library() -> ctypes.CDLL | None:
+    """The MKL that pip installed, if any."""
+    try:
+        files = importlib.metadata.files("mkl") or []
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    # One OpenMP runtime for it and for PyTorch, or their idle threads compete.
+    os.environ.setdefault("MKL_THREADING_LAYER", "GNU")
+    return next((ctypes.CDLL(str(file.locate())) for file in files if "libmkl_rt." in file.name), None)
+
+
+@functools.cache
+def openblas_library() -> Any:
+    """threadpoolctl's handle on the OpenBLAS of NumPy's wheel, if that is the NumPy here."""
+    loaded = threadpoolctl.ThreadpoolController().select(internal_api="openblas").lib_controllers
+    return next((each for each in loaded if hasattr(each.dynlib, "scipy_cblas_sgemm64_")), None)
+
+
+class _Gemm:
+    """A product in CBLAS's terms."""
+
+    def __init__(self, work: Work) -> None:
+        case, a, b, out, _ = self._work = work
+        real, self.letter = (np.float64, "d") if out.dtype == np.float64 else (np.float32, "s")
+        self.one, self.zero = real(1), real(0)
+        self.lda, self.ldb, self.ldc = (max(array.strides[-2:]) // array.itemsize for array in (a, b, out))
+        self.layout = (_ROW_MAJOR, *(_TRANSPOSED if case.transposed == side else _PLAIN for side in "ab"))
+        self.sizes = (case.m, case.n, case.k)
+        self.head = (*self.layout, *self.sizes, self.one)
+        self.arguments = (*self.head, a, self.lda, b, self.ldb, self.zero, out, self.ldc)
+
+    def ways(self, routine: Callable[[str], Any], bind: Binder) -> Iterator[Way]:
+        """What every BLAS has. `routine` finds a function by a name such as "sgemm"."""
+        case, a, b, out, _ = self._work
+        yield bind(routine(f"{self.letter}gemm"), *self.arguments)
+        if case.batch == 1 and (case.m == 1) != (case.n == 1):
+            matrix, ld, vector = (b.T, self.ldb, a) if case.m == 1 else (a, self.lda, b)
+            by_rows = matrix.strides[1] == matrix.itemsize
+            layout = (_PLAIN, *matrix.shape) if by_rows else (_TRANSPOSED, *matrix.T.shape)
+            gemv = routine(f"{self.letter}gemv")
+            yield bind(gemv, _ROW_MAJOR, *layout, self.one, matrix, ld, vector, 1, self.zero, out, 1)
+
+
+def openblas(work: Work, bind: Binder) -> Iterator[Way]:
+    library = openblas_library()
+    library.set_num_threads(work.threads)
+    yield from _Gemm(work).ways(lambda name: library.dynlib[f"scipy_cblas_{name}64_"], bind)
+
+
+def mkl(work: Work, bind: Binder = through_ctypes) -> Iterator[Way]:
+    case, a, b, out, threads = work
+    library: Any = mkl_library()
+    library.MKL_Set_Num_Threads(threads)
+    # Without bf16 instructions, its bf16 product heeds only OpenMP's limit.
+    threadpoolctl.threadpool_limits(threads, "openmp")
+    gemm = _Gemm(work)
+    name, lda, ldb, ldc = f"cblas_{gemm.letter}gemm", gemm.lda, gemm.ldb, gemm.ldc
+    if case.types == "u8s8s32":
+        operands = (a, lda, 0, b, ldb, 0, gemm.zero, out, ldc, np.zeros(1, np.int32))
+        yield bind(library.cblas_gemm_s8u8s32, *gemm.layout, _FIXED_OFFSET, *gemm.sizes, gemm.one, *operands)
+    elif case.types in ("f16f16f32", "bf16bf16f32"):
+        yield bind(library[f"cblas_gemm_{case.types}"], *gemm.arguments)
+    if not case.is_blas:
+        return
+    # Only a compiled loop can call once for each matrix of a batch.
+    if case.batch == 1 or bind is not through_ctypes:
+        yield from gemm.ways(lambda routine: library[f"cblas_{routine}"], bind)
+    if case.batch > 1:
+        x, y, z = ((array[0], ld, array[0].size) for array, ld in ((a, lda), (b, ldb), (out, ldc)))
+        yield bind(library[f"{name}_batch_strided"], *gemm.head, *x, *y, gemm.zero, *z, case.batch)
+    if case.prepacked:
+        size_of = library[f"{name}_pack_get_size"]
+        size_of.restype = ctypes.c_size_t
+        packed = native.aligned_empty((size_of(_B_MATRIX, *gemm.sizes),), np.dtype(np.uint8))
+        through_ctypes(library[f"{name}_pack"], _ROW_MAJOR, _B_MATRIX, *gemm.head[2:], b, ldb, packed)()
+        with_packed = (a, lda, packed, ldb, gemm.zero, out, ldc)
+        yield bind(library[f"{name}_compute"], *gemm.layout[:2], _PACKED, *gemm.sizes, *with_packed)
+
+
+def mkl_jit(work: Work, bind: Binder) -> Iterator[Way]:
+    """The kernel that MKL generates for one small shape."""
+    library: Any = mkl_library()
+    gemm, jitter = _Gemm(work), ctypes.c_void_p()
+    create = library[f"mkl_cblas_jit_create_{gemm.letter}gemm"]
+    through_ctypes(create, ctypes.byref(jitter), *gemm.head, gemm.lda, gemm.ldb, gemm.zero, gemm.ldc)()
+    kernel_of = library[f"mkl_jit_get_{gemm.letter}gemm_ptr"]
+    kernel_of.restype = ctypes.c_void_p
+    yield bind(kernel_of(jitter), jitter.value, work.a, work.b, work.out)
