@@ -68,6 +68,16 @@ host:
     sme2p1: [26, 38]
     sme-f16f16: [26, 42]
     lse128: [26, 47]
+  # For the C library, which has no LLVM. By core, each [0xIIPPP] of MIDR_EL1's implementer and part, or [first, last].
+  core_ids:
+    cortex-a53: [[0x41d03]]
+    cortex-a76: [[0x41d0b]]
+    neoverse-n1: [[0x41d0c]]
+    neoverse-v1: [[0x41d40]]
+    neoverse-v2: [[0x41d4f]]
+    apple-m1: [[0x61020, 0x61029]]
+    apple-m2: [[0x61030, 0x61039]]
+    apple-m3: [[0x61048, 0x61049]]
   macos_sysctls:
     lse: hw.optional.arm.FEAT_LSE
     fullfp16: hw.optional.arm.FEAT_FP16

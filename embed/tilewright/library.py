@@ -149,6 +149,10 @@ class Library:
         """embed/native and the planners, for any CPU of the architecture."""
         return self._read(f"runtime.{object_format}.o")
 
+    def sources(self) -> dict[str, str]:
+        """The C of the planners and the thread pool, and the headers, by name."""
+        return dict(json.loads(self._read("sources.json")))
+
     def whole(self) -> bytes:
         return self._read("ukernels.bc")
 

@@ -126,6 +126,18 @@ class _Rules:
     def _copy(self, name: str, source: Path) -> Step:
         return self._add("copy", f"shipped/{name}", source.read_bytes, name, inputs=[source])
 
+    def _sources(self) -> Step:
+        """What the C library's own files include and call, by the names that they use."""
+        library = ROOT / "ukernels"
+        files = {path.relative_to(library).as_posix(): path for path in sorted(library.rglob("*.h"))}
+        files |= {path.relative_to(library).as_posix(): path for path in sorted(library.glob("*/plan.c"))}
+        files |= {name: _RUNTIME / name for name in ("pool.c", "pool.h")}
+
+        def make() -> bytes:
+            return _json({name: path.read_text("utf-8") for name, path in files.items()}).encode()
+
+        return self._add("copy", "sources.json", make, inputs=list(files.values()))
+
     def _architecture(self) -> list[Step]:
         """What only the library of its first ABI has."""
         arch, facts = self._project.arch, dict(self._project.facts)
@@ -172,6 +184,7 @@ class _Rules:
             libcalls = [piece for piece in pieces if piece.inputs[0].match("ukernels/libcalls/*.c")]
             formats = [name for name in facts.get("object_formats", ["ELF"]) if name in linking.SYSTEMS]
             rest += [self._runtime_object(runtime + libcalls, name) for name in formats]
+            rest.append(self._sources())
         if self._folder.name == self._project.arch:
             rest += self._architecture()
         tiles = [tile for source in sources for tile in source.tiles]

@@ -24,7 +24,7 @@ COMMANDS: dict[str, str] = {
     "explain": "say which tile and strategy a matmul gets, and why",
     "tune": "find the fastest tiles and blocks on this machine, for later calls",
     "bench": "compare speed with the installed peers",
-    "export": "write the library as bitcode for another compiler",
+    "export": "write a C library, or bitcode for another compiler",
     "link": "compile an LLVM module that calls the entry points",
     "sparse": "compile a kernel for one sparse matrix",
 }

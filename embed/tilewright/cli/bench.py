@@ -18,6 +18,7 @@ SUITES: dict[str, str] = {
     "iree": "IREE with our bitcode against IREE with its own",
     "tvm": "TVM with our tiles, against TVM alone and MKL",
     "front_ends": "compile, Numba and TVM against tw.matmul",
+    "c_library": "an exported C library against tw.matmul",
     "sparse": "sparse kernels against LIBXSMM",
     "seismic": "the seismic example: fused, unfused and as plain C",
 }

@@ -1,23 +1,52 @@
-"""`tilewright export`: writes the library for another compiler to link."""
+"""`tilewright export`: writes a C library, or the bitcode for another compiler to link."""
 
 import argparse
 from pathlib import Path
 
 from tilewright.compiler import outputs
 from tilewright.integrations import export
+from tilewright.integrations.c_library import export as c_library
 from tilewright.support.errors import InputError
 from tilewright.support.files import write_whole
 
 from . import options
 
 
+def percentage(text: str) -> float:
+    if not 0 <= float(text) <= 100:
+        raise ValueError(text)
+    return float(text)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--for", required=True, type=str.lower, choices=["iree"], help="the compiler")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.bc")
+    parser.add_argument(
+        "--for", dest="user", required=True, type=str.lower, choices=_WRITERS, help="what uses it"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="OUT", help="a folder for c, and a .bc for iree"
+    )
     options.add_target(parser)
+    group = parser.add_argument_group("for c")
+    group.add_argument("--types", action="append", help="only these products: f32f32f32,s8s8s32")
+    group.add_argument(
+        "--coverage",
+        type=percentage,
+        metavar="PERCENT",
+        help=f"the share of plans that get code of their own, by default {c_library.COVERAGE}; 0 is smallest",
+    )
 
 
-def run(arguments: argparse.Namespace) -> None:
+def _for_c(arguments: argparse.Namespace) -> None:
+    # Unless a CPU is named, the library suits every CPU of its architecture.
+    arguments.portable |= not arguments.cpu
+    types = [name.strip() for each in arguments.types or () for name in each.split(",")]
+    coverage = c_library.COVERAGE if arguments.coverage is None else arguments.coverage
+    c_library.write(options.target(arguments), arguments.output, types, coverage)
+
+
+def _for_iree(arguments: argparse.Namespace) -> None:
+    if arguments.types or arguments.coverage is not None:
+        raise InputError("--types and --coverage are only for c; IREE drops what it does not use")
     # Unless a CPU is named, the file suits every CPU of its architecture.
     arguments.portable = True
     target = options.target(arguments)
@@ -25,3 +54,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"{arguments.output}: IREE reads only bitcode, so the name must end in .bc")
     outputs.check_place(arguments.output)
     write_whole(arguments.output, export.for_iree(target))
+
+
+_WRITERS = {"c": _for_c, "iree": _for_iree}
+
+
+def run(arguments: argparse.Namespace) -> None:
+    _WRITERS[arguments.user](arguments)

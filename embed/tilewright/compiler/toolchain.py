@@ -20,6 +20,11 @@ def program(purpose: str) -> Path:
     return Path(package.origin).with_name("zig")
 
 
+def failure(purpose: str, messages: str) -> InputError:
+    complaint = next((line for line in messages.splitlines() if "error" in line), messages)
+    return InputError(f"{purpose} failed: {complaint.strip()[:300]}")
+
+
 def run(tool: str, arguments: Sequence[str], inputs: Mapping[str, bytes], purpose: str) -> bytes:
     """The file that `tool`, `clang` or `ld.lld`, makes in a folder that holds `inputs`."""
     command = [str(program(purpose)), tool, *arguments, "-o", "output"]
@@ -31,6 +36,5 @@ def run(tool: str, arguments: Sequence[str], inputs: Mapping[str, bytes], purpos
         )
         # A process that ignores SIGCHLD is told 0, whatever happened.
         if child.returncode or not Path(folder, "output").exists():
-            complaint = next((line for line in child.stderr.splitlines() if "error" in line), child.stderr)
-            raise InputError(f"{purpose} failed: {complaint.strip()[:300]}")
+            raise failure(purpose, child.stderr)
         return Path(folder, "output").read_bytes()

@@ -19,6 +19,8 @@ class Abi(TypedDict):
 
 class HostProbes(TypedDict, total=False):
     ask_llvm: bool
+    cpuid: dict[str, list[int]]
+    core_ids: dict[str, list[list[int]]]
     linux_hwcaps: dict[str, list[int]]
     linux_permissions: dict[str, list[int]]
     linux_system_call: str

@@ -85,6 +85,15 @@ def strategies(library: Library) -> list[str]:
     return [name.removeprefix("TW_BY_").lower() for name in library.enums["tw_strategy"]]
 
 
+def core_row(core: Core, library: Library) -> Row:
+    """The members of its tw_core."""
+    whole = library.constants["TW_WHOLE_SHARE"]
+    return {
+        name: round(core.values[name] * (whole if name.endswith("_share") else 1))
+        for name in library.structs["tw_core"]
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Planner(abc.ABC):
     """Plans the products of one set of types on one core. Each operation has a subclass."""
@@ -192,13 +201,8 @@ class Planner(abc.ABC):
     @lazy.attribute
     def _tables(self) -> dict[str, tuple[str, list[Row]]]:
         """What the pointers of tw_facts point to."""
-        whole = self.library.constants["TW_WHOLE_SHARE"]
-        core = {
-            name: round(self.core.values[name] * (whole if name.endswith("_share") else 1))
-            for name in self.library.structs["tw_core"]
-        }
         return {
-            "core": ("tw_core", [core]),
+            "core": ("tw_core", [core_row(self.core, self.library)]),
             "kernels": ("tw_kernel_facts", [*map(self._kernel_row, self.kernels)]),
             "tuned": ("tw_tuned", [*map(self._tuned_row, self.tuned)]),
         }

@@ -1,0 +1,1 @@
+"""`tilewright export --for c`: libtilewright, which needs no Python to run."""

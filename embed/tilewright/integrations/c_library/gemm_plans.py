@@ -1,0 +1,120 @@
+"""Which dense kernels and variants a library needs. The planner is asked, so nothing here lists any."""
+
+import ctypes
+import functools
+import itertools
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from tilewright.library import Product
+from tilewright.ops import native_matmul
+from tilewright.ops.dense.planning import DensePlanner
+from tilewright.ops.dense.products import targets_of
+from tilewright.ops.operation import Layout, Sizes
+from tilewright.ops.planner import Kernel
+from tilewright.runtime import native
+from tilewright.runtime.native import Struct
+
+from .machines import Machines
+
+_LARGE = 4096
+# The sample of products: any of these sizes, and layouts and batches about as often as programs have them.
+_SAMPLES = 2000
+_SIZES = (
+    1,
+    1,
+    2,
+    3,
+    4,
+    5,
+    8,
+    12,
+    16,
+    24,
+    32,
+    48,
+    64,
+    99,
+    128,
+    256,
+    384,
+    512,
+    768,
+    1000,
+    1024,
+    2048,
+    4096,
+    16384,
+)
+_LHS = (*[Layout.ROWS] * 5, Layout.COLUMNS)
+_RHS = (Layout.ROWS, Layout.ROWS, Layout.COLUMNS, Layout.PANELS)
+_BATCHES = (*[1] * 7, 1000)
+
+
+@functools.cache
+def _sample() -> list[tuple[Sizes, Layout, Layout]]:
+    choose = random.Random(0).choice
+    sample = []
+    for _ in range(_SAMPLES):
+        batch = choose(_BATCHES)
+        sizes = _SIZES if batch == 1 else _SIZES[: len(_SIZES) // 2 + 1]
+        sample.append((Sizes(choose(sizes), choose(sizes), choose(sizes), batch), choose(_LHS), choose(_RHS)))
+    return sample
+
+
+def _fallbacks(planner: DensePlanner) -> Iterator[Kernel]:
+    """Those of large products, of large weights and of one column."""
+    for sizes in (Sizes(_LARGE, _LARGE, _LARGE), Sizes(_LARGE, 1, _LARGE)):
+        yield native_matmul.plan(planner, sizes).choice.kernel
+    yield planner.kernel_for_weights(_LARGE, native_matmul.plan)
+
+
+class Reach:
+    """What the plans of some products reach on the CPUs that a library serves.
+
+    The commonest variants on each known core are taken, until they serve the share `coverage` of the sample.
+    """
+
+    def __init__(self, machines: Machines, coverage: float) -> None:
+        self._machines, self._coverage = machines, coverage
+        self._requests: list[Struct] = []
+
+    def kernels(self, product: Product) -> tuple[set[Kernel], dict[Kernel, set[int]]]:
+        """The kernels that need a general workgroup, and the bits of each kernel's variants."""
+        machines = self._machines
+        levels = [
+            DensePlanner.of(product, target)
+            for target in targets_of(product, machines.target)
+            if machines.greatest.features >= target.features
+        ]
+        known = [DensePlanner.of(product, target, core=core) for target, core in machines.known()]
+        fallbacks = {kernel for planner in (*levels, *known) for kernel in _fallbacks(planner)}
+        variants = defaultdict(set)
+        for planner in (known or levels) if self._coverage else ():
+            counts = self._count(planner, fallbacks).most_common()
+            before = itertools.accumulate((count for _, count in counts), initial=0)
+            for ((kernel, bits), _), served in zip(counts, before, strict=False):
+                if served < self._coverage * _SAMPLES:
+                    variants[kernel].add(bits)
+        return fallbacks, variants
+
+    def _count(self, planner: DensePlanner, fallbacks: set[Kernel]) -> Counter[tuple[Kernel, int]]:
+        """It calls the planner as `native_matmul.plan` does, and reads only the variant."""
+        self._requests = self._requests or [
+            Struct.of("tw_request", planner.request(*each, threads=1, is_interruptible=False))
+            for each in _sample()
+        ]
+        for_weights = planner.only(*filter(fallbacks.__contains__, planner.kernels))
+        function = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(native.address(planner.symbol))
+        members = list(planner.library.structs["tw_plan"])
+        plan, place = (ctypes.c_ssize_t * len(members))(), members.index("variant")
+        counts = Counter[tuple[DensePlanner, int]]()
+        for request, (_, _, rhs) in zip(self._requests, _sample(), strict=True):
+            asked = for_weights if rhs == Layout.PANELS else planner
+            function(plan, request.ctypes.data, asked.native_facts)
+            counts[asked, plan[place]] += 1
+        limit = 1 << planner.library.constants["TW_KERNEL_SHIFT"]
+        return Counter(
+            {(asked.kernels[each // limit], each % limit): count for (asked, each), count in counts.items()}
+        )

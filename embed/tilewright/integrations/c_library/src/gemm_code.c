@@ -1,0 +1,112 @@
+#include "gemm_code.h"
+
+#include <pthread.h>
+#include <string.h>
+#include <tilewright/runtime.h>
+
+typedef struct {
+  uint32_t code, out_code;
+  family *family;
+} product_entry;
+
+#include "gemm_tables.h"
+
+enum { VARIANT_BITS = (1 << TW_KERNEL_SHIFT) - 1 };
+
+// Room for every kernel of every family, in both of its sets.
+static tw_kernel_facts set_facts[2 * KERNEL_COUNT];
+static const kernel_entry *set_kernels[2 * KERNEL_COUNT];
+static tw_index set_rows;
+
+static kernel_set gather(const family *family, const tw_machine *machine, bool needs_general) {
+  const kernel_entry **kernels = set_kernels + set_rows;
+  tw_kernel_facts *rows = set_facts + set_rows;
+  tw_index count = 0;
+  bool has_own_tile = false;
+  for (const kernel_entry *each = family->kernels; each->name; ++each) {
+    if (!tw_has_all(machine->features, each->needs) || (needs_general && !each->general)) continue;
+    // The generic tiles come after all others that run along N.
+    if (each->is_generic && has_own_tile) continue;
+    rows[count] = kernel_facts[each->facts[machine->core_number]];
+    has_own_tile |= !each->is_generic && !rows[count].along_k;
+    kernels[count++] = each;
+  }
+  set_rows += count;
+  kernel_set set = {family->numbers, kernels};
+  set.facts.core = &machine->core, set.facts.kernels = rows, set.facts.kernel_count = count;
+  return set;
+}
+
+static bool is_supported;
+
+static void start(void) {
+  const tw_machine *machine = tw_this_machine();
+  is_supported = machine->is_supported;
+  for (family *each = families; is_supported && each < families + TW_COUNT(families); ++each) {
+    each->all = gather(each, machine, false), each->fallback = gather(each, machine, true);
+    each->finish = each->fallback.kernels[0]->finish;
+  }
+}
+
+int32_t tw_find_types(gemm_types *types, uint32_t flags) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, start);
+  if (!is_supported) return TW_BAD_CPU;
+  const product_entry *product = products;
+  while (product->family && product->code != (flags & TW_TYPE_MASK)) ++product;
+  const uint32_t steps = flags & ALL_STEPS, out_code = TW_OUTPUT_OF(flags);
+  if (!product->family || flags != (product->code | steps | TW_OUTPUT(out_code))) return TW_BAD_TYPE;
+  const family *family = product->family;
+  const output_entry *out = steps & REAL_STEPS ? family->scaled_outputs : family->outputs;
+  while (out->size && out->code != (out_code ?: product->out_code)) ++out;
+  *types = (gemm_types){family, steps | TW_OUTPUT(out->code), out->size, out->most_depth, steps & COLUMN_STEPS};
+  return out->size ? TW_DONE : TW_BAD_TYPE;
+}
+
+int32_t tw_copy_steps(tw_epilogue *to, const tw_epilogue *from, uint32_t flags) {
+  for (tw_index step = 0; flags & ALL_STEPS && step < TW_COUNT(step_flags); ++step) {
+    if (!(flags & step_flags[step])) continue;
+    if (!from || !(((const void **)to)[step] = ((const void *const *)from)[step])) return TW_BAD_ARGUMENT;
+  }
+  return TW_DONE;
+}
+
+// Whether the library has code for the plan.
+static bool plan_with(gemm_code *code, const tw_request *request, kernel_set set) {
+  tw_plan_dense(&code->plan, request, &set.facts);
+  code->kernel = set.kernels[code->plan.choice.kernel], code->facts = &set.facts.kernels[code->plan.choice.kernel];
+  const variant_entry *variant = code->kernel->variants;
+  while (variant->function && variant->bits != (code->plan.variant & VARIANT_BITS)) ++variant;
+  code->function = variant->function;
+  return code->function || code->kernel->general;
+}
+
+// Planning takes longer than a small product, so each thread remembers some plans.
+typedef struct {
+  const family *family;
+  tw_index kernel;
+  tw_request request;
+} question;
+
+enum { MEMO_BITS = 4 };
+
+static _Thread_local struct {
+  question question;
+  gemm_code code;
+} memo[1 << MEMO_BITS];
+
+const gemm_code *tw_code_for(const family *family, const tw_request *request, tw_index kernel) {
+  const question asked = {family, kernel, *request};
+  const uint32_t hash = (uintptr_t)family + request->m * 961 + request->n * 31 + request->k + request->rhs_layout * 7;
+  const __auto_type known = &memo[hash * 0x9e3779b1u >> (32 - MEMO_BITS)];
+  if (!memcmp(&known->question, &asked, sizeof asked)) return &known->code;
+  known->question = asked;
+  kernel_set fallback = family->fallback;
+  if (request->rhs_layout == TW_PREPACKED) {
+    fallback.kernels += kernel, fallback.facts.kernels += kernel, fallback.facts.kernel_count = 1;
+  } else if (plan_with(&known->code, request, family->all)) {
+    return &known->code;
+  }
+  plan_with(&known->code, request, fallback);
+  return &known->code;
+}

@@ -1,0 +1,80 @@
+// The dense kernels that the library has for this CPU, and the code for a plan.
+#ifndef TW_GEMM_CODE_H
+#define TW_GEMM_CODE_H
+
+#include "dense/loops.h"
+#include "machine.h"
+
+// A tw_workgroup for any variant of one kernel. It tests at run time what a variant has compiled in.
+typedef void general_workgroup(const tw_problem *, tw_index id, tw_index count, char *scratch, tw_index variant);
+
+// tw_finish_sums, for one type and width of vectors.
+typedef void finish_function(const tw_output *, uint32_t flags, char *sums, tw_index width, tw_index rows,
+                             tw_index columns);
+
+// Each list ends with a row of zeros.
+typedef struct {
+  tw_workgroup *function;
+  tw_index bits;
+} variant_entry;
+
+typedef struct {
+  const char *name;
+  uint64_t identity;  // a hash of its name and the product's
+  uint64_t needs;
+  bool is_generic;
+  const uint16_t *facts;  // for each core, a place in the table of tw_kernel_facts
+  const variant_entry *variants;
+  // Only the kernels that others fall back on have these.
+  general_workgroup *general;
+  tw_packer *pack_rhs;
+  finish_function *finish;
+} kernel_entry;
+
+typedef struct {
+  uint32_t code;
+  tw_index size, most_depth;
+} output_entry;
+
+// Kernels for the planner to choose from.
+typedef struct {
+  tw_facts facts;
+  const kernel_entry *const *kernels;
+} kernel_set;
+
+// The products with one lhs, rhs and type of sums.
+typedef struct {
+  tw_facts numbers;
+  const kernel_entry *kernels;
+  uint32_t sum_code;
+  bool may_transpose;
+  const output_entry *outputs, *scaled_outputs;
+
+  // Of the kernels that this CPU runs: all, and those with a general workgroup.
+  kernel_set all, fallback;
+  finish_function *finish;
+} family;
+
+// What the flags of a call ask for.
+typedef struct {
+  const family *family;
+  uint32_t flags;  // as a kernel takes them
+  tw_index out_size, most_depth;
+  bool has_column_steps;
+} gemm_types;
+
+// These return a status.
+int32_t tw_find_types(gemm_types *, uint32_t flags);
+int32_t tw_copy_steps(tw_epilogue *to, const tw_epilogue *from, uint32_t flags);
+
+typedef struct {
+  tw_plan plan;
+  const kernel_entry *kernel;
+  const tw_kernel_facts *facts;
+  tw_workgroup *function;  // null if the kernel's general workgroup runs it
+} gemm_code;
+
+// For prepacked weights, `kernel` is their kernel's place in `fallback`. The answer lasts until this thread's next call.
+const gemm_code *tw_code_for(const family *, const tw_request *, tw_index kernel);
+
+#endif

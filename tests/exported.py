@@ -1,0 +1,134 @@
+"""Exports C libraries, each once in a run, and checks their products."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from guarded import guarded
+from products import assert_same, operand, reference
+from tilewright import cli
+from tilewright.bench import c_library
+from tilewright.library import library_for
+from tilewright.machine.target import Target
+from tilewright.runtime.dtypes import dtype_of
+
+LIBRARY = library_for(Target.host())
+DONE, BAD_SIZE, NO_SCRATCH = range(3)
+BAD_TYPE, BAD_ARGUMENT, BAD_WEIGHTS, BAD_CPU = range(16, 20)
+# Their coverage is low, so that some plans have a variant and most fall back.
+SMALL = "--cpu host --types f32f32f32,f64f64f64,u8s8s32 --coverage 20"
+EVERY_TYPE = "--cpu host --coverage 20"
+PORTABLE = "--types f32f32f32 --coverage 20"
+
+
+def exported(options):
+    folder = Path(os.environ["TILEWRIGHT_CACHE_DIR"], options.replace(" ", "").replace(",", "-"))
+    # The workers of a run share it.
+    with Path(f"{folder}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert folder.exists() or cli.main(["export", "--for", "c", *options.split(), "-o", str(folder)]) == 0
+    return folder
+
+
+def installed(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+
+def run(*words, status=0, input=None, **variables):
+    finished = subprocess.run(
+        list(map(str, words)),
+        env=os.environ | variables,
+        input=input,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert finished.returncode == status, finished.stdout[-2000:] + finished.stderr[-2000:]
+    return finished
+
+
+def laid_out(values, layout, at="end"):
+    """A copy against a guard page. The gaps of a strided one hold ones."""
+    if layout == "columns":
+        return guarded(values.swapaxes(-1, -2), at=at).swapaxes(-1, -2)
+    if layout == "reversed":
+        return guarded(values[..., ::-1, ::-1], at=at)[..., ::-1, ::-1]
+    if layout == "strided":
+        wide = np.ones((*values.shape[:-1], max(2 * values.shape[-1] - 1, 0)), values.dtype)
+        wide[..., ::2] = values
+        return guarded(wide, at=at)[..., ::2]
+    return guarded(values, at=at)
+
+
+def pack(library, given, b):
+    """Puts weights at an odd address in place of the arguments' rhs."""
+    size = library.tw_gemm_weights_size(given.flags, given.n, given.k)
+    given.arrays.append(weights := guarded(np.full(size, 0xFF, np.uint8)))
+    given.weights, given.rhs = weights.ctypes.data, c_library.matrix(None)
+    assert (
+        library.tw_gemm_pack_weights(given.flags, given.n, given.k, c_library.matrix(b), given.weights, size)
+        == DONE
+    )
+
+
+def in_parts(library, given, count):
+    """With just the scratch memory that it asks for."""
+    scratch = guarded(np.full(library.tw_gemm_scratch_size(given, count), 0xFF, np.uint8))
+    return max(
+        library.tw_gemm_part(given, id, count, scratch.ctypes.data, scratch.size) for id in range(count)
+    )
+
+
+# They reach each strategy, edges of tiles, several blocks on each axis, and threads.
+SHAPES = [
+    *((1, 1, 1), (7, 5, 3), (33, 47, 29), (64, 64, 64), (5, 9, 0), (0, 4, 4), (3, 0, 2)),
+    *(
+        (1, 700, 300),
+        (5, 1100, 260),
+        (900, 1, 130),
+        (700, 3, 70),
+        (1, 1, 20000),
+        (40, 530, 1100),
+        (530, 270, 330),
+    ),
+]
+LAYOUTS = ["rows", "rows", "rows", "columns", "columns", "strided", "reversed"]
+
+
+def check_random_products(library, product, count, seed=0):
+    """Of any layouts, with batches, addends, weights and either kind of threads. Returns their tiles."""
+    random, tiles = np.random.default_rng(seed), set()
+    for trial in range(count):
+        m, n, k = SHAPES[trial % len(SHAPES)]
+        batch = (int(random.integers(5)),) if m * n * k < 1e6 and random.random() < 0.4 else ()
+        has_addend, is_prepacked, shares_rhs, is_in_place, has_parts = random.random(5) < 0.35
+        layouts, at = [str(each) for each in random.choice(LAYOUTS, 4)], random.choice(["start", "end"])
+        a = laid_out(operand((*batch, m, k), dtype_of(product.lhs), trial), layouts[0], at)
+        b = operand((*(() if is_prepacked or shares_rhs else batch), k, n), dtype_of(product.rhs), trial + 1)
+        b = laid_out(b, layouts[1], at)
+        out = laid_out(operand((*batch, m, n), dtype_of(product.out), trial + 2), layouts[2], at)
+        expected, addend = reference(a, b), None
+        if has_addend:
+            addend = laid_out(operand(out.shape, dtype_of(product.sum), trial + 3), layouts[3], at)
+            addend = out if is_in_place and product.out == product.sum else addend
+            expected += addend
+        given = c_library.arguments_for(product.code, a, b, out, addend)
+        if is_prepacked:
+            pack(library, given, b)
+        given.threads = threads = int(random.integers(1, 4))
+        assert (in_parts(library, given, threads) if has_parts else library.tw_gemm(given)) == DONE
+        assert_same(out, expected.astype(out.dtype))
+        assert layouts[2] != "strided" or (_gaps(out) == 1).all()
+        tiles.add(library.tw_gemm_tile(given))
+    return {LIBRARY.tiles[name.decode()] for name in tiles - {None}}
+
+
+def _gaps(strided):
+    shape = (*strided.shape[:-1], strided.shape[-1] - 1)
+    first = np.lib.stride_tricks.as_strided(strided, (2,), (strided.itemsize,))[1:]
+    return np.lib.stride_tricks.as_strided(first, shape, strided.strides)

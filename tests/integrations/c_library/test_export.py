@@ -1,0 +1,70 @@
+"""`tilewright export --for c`: what it refuses, and how it writes."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import exported
+from compiled import command
+from tilewright.integrations.c_library import compiling, export
+from tilewright.support.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+QUICKEST = ["export", "--for", "c", "--cpu", "host", "--types", "f32f32f32", "--coverage", "0"]
+
+
+def contents():
+    return {str(path): path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("c --types f32f32f33 -o out", "unknown product 'f32f32f33'; did you mean f32f32f32?"),
+        ("c --coverage 101 -o out", "invalid percentage value: '101'"),
+        ("c --arch wasm32 -o out", "the C library is for 64-bit Linux with glibc"),
+        ("c --triple x86_64-pc-windows-msvc -o out", "the C library is for 64-bit Linux with glibc"),
+        ("c -o missing/out", "there is no folder missing"),
+        ("c -o lib", "lib: Not a directory"),
+        ("c -o .", "lib: Not a directory"),
+        ("iree --types f32f32f32 -o out.bc", "only for c"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(capsys, monkeypatch, words, complaint):
+    monkeypatch.delattr(compiling, "objects")
+    Path("lib").write_text("mine")
+    status, _, err = command(capsys, "export", "--for", *words.split())
+    assert status and complaint in err and err.count("\n") == 1
+    assert [str(path) for path in Path().iterdir()] == ["lib"]
+
+
+def test_a_folder_changes_only_when_all_is_built_and_keeps_its_other_files(capsys, monkeypatch):
+    def fail(*_):
+        raise InputError("no luck")
+
+    Path("out/lib").mkdir(parents=True)
+    for name in ("out/lib/libother.so", "out/lib/libtilewright.so"):
+        Path(name).write_text("old")
+    before = contents()
+    monkeypatch.setattr(compiling, "objects", lambda units: [])
+    monkeypatch.setattr(export, "_libraries", fail)
+    assert command(capsys, *QUICKEST, "-o", "out")[0] == command(capsys, *QUICKEST, "-o", "new")[0] == 1
+    assert contents() == before and not Path("new").exists()
+
+    monkeypatch.setattr(export, "_libraries", lambda *_: [b"static", b"shared"])
+    assert command(capsys, *QUICKEST, "-o", "out") == (0, "", "")
+    assert (
+        contents().items() >= {"out/lib/libother.so": b"old", "out/lib/libtilewright.so": b"shared"}.items()
+    )
+    assert sorted(path.name for path in Path("out").iterdir()) == ["include", "lib"]
+
+
+def test_the_shared_library_exports_its_headers_functions_and_blas():
+    folder = exported.exported(exported.SMALL)
+    listing = exported.run(
+        exported.installed("nm"), "-D", "--defined-only", folder / "lib/libtilewright.so"
+    ).stdout
+    headers = (path.read_text() for path in folder.glob("include/*/*.h") if path.name != "kernels.h")
+    declared = re.findall(r"^\w[\w *]*?(\w+)\(", "".join(headers), re.MULTILINE)
+    assert sorted(listing.split()[2::3]) == sorted([*declared, "sgemm_", "dgemm_"])

@@ -1,0 +1,229 @@
+"""tw_gemm, called through ctypes."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import exported
+import tilewright as tw
+from compiled import command
+from exported import BAD_ARGUMENT, BAD_SIZE, BAD_TYPE, BAD_WEIGHTS, DONE, LIBRARY, NO_SCRATCH, laid_out
+from products import assert_same, operands, plans, reference
+from tilewright.bench import c_library
+from tilewright.bench.c_library import arguments_for
+from tilewright.ops.dense.planning import DensePlanner
+from tilewright.ops.operation import Sizes
+
+F32, U8 = LIBRARY.products["f32f32f32"], LIBRARY.products["u8s8s32"]
+
+
+@pytest.fixture(scope="module")
+def library():
+    return c_library.load(exported.exported(exported.SMALL))
+
+
+def stored_as(name):
+    return LIBRARY.elements[name].code << LIBRARY.output_shift
+
+
+def tile_of_large_products(product):
+    summing = LIBRARY.products[product.lhs.name + product.rhs.name + product.sum.name]
+    return DensePlanner.of(summing, tw.Target.host()).plan(Sizes(4096, 4096, 4096)).choice.kernel.tile
+
+
+@pytest.mark.parametrize("product", [F32, U8], ids=lambda product: product.name)
+def test_random_products(library, product):
+    assert tile_of_large_products(product) in exported.check_random_products(library, product, 84)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LIBRARY.products)
+def test_every_type(name):
+    library, product = c_library.load(exported.exported(exported.EVERY_TYPE)), LIBRARY.products[name]
+    assert tile_of_large_products(product) in exported.check_random_products(library, product, 112, seed=1)
+
+
+@pytest.mark.slow
+def test_with_full_coverage_the_tiles_and_the_bits_are_those_of_matmul():
+    library = c_library.load(exported.exported("--cpu host --types f64f64f64 --coverage 100"))
+    random, tiles = np.random.default_rng(0), set()
+    for m, n, k in [
+        (512, 512, 512),
+        (1, 1024, 1024),
+        (8, 8, 8),
+        (1000, 3, 256),
+        (4, 2048, 384),
+        (48, 24, 64),
+    ]:
+        a, b, out = random.random((m, k)), random.random((k, n)), np.empty((m, n))
+        given = arguments_for(LIBRARY.products["f64f64f64"].code, a, b, out)
+        with plans() as seen:
+            expected = tw.matmul(a, b)
+        assert library.tw_gemm(given) == DONE
+        assert library.tw_gemm_tile(given).decode() == seen[-1].choice.kernel.tile.name
+        assert_same(out, expected)
+        tiles.add(library.tw_gemm_tile(given))
+    assert len(tiles) > 1
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns", "strided"])
+@pytest.mark.parametrize("shape", [(9, 13, 5), (300, 1, 40), (3, 9000, 20), (2100, 150, 1100)], ids=str)
+def test_a_quantised_layer(library, shape, layout):
+    (a, b), random, n = operands(U8.name, *shape), np.random.default_rng(0), shape[1]
+    steps = {
+        "bias": random.integers(-9999, 9999, n, np.int32),
+        "scale": np.float32(2) ** random.integers(-13, -9, n, np.int8),
+        **{name: np.float32([value]) for name, value in {"zero_point": 3, "low": -20, "high": 90}.items()},
+    }
+    steps = {name: exported.guarded(values) for name, values in steps.items()}
+    out = laid_out(np.zeros(shape[:2], np.int8), layout)
+    assert exported.in_parts(library, arguments_for(U8.code | stored_as("s8"), a, b, out, **steps), 2) == DONE
+    real = (reference(a, b) + steps["bias"]).astype(np.float32) * steps["scale"] + 3
+    assert_same(out, np.rint(real.clip(-20, 90)).astype(np.int8))
+
+
+def test_broadcast_operands_and_a_narrower_output(library):
+    a, b = operands(F32.name, 70, 50, 30)
+    a, addend = (
+        np.broadcast_to(a[:1], (3, 70, 30)),
+        np.broadcast_to(b[0, :, None].repeat(2, 0)[:70], (3, 70, 50)),
+    )
+    out = np.empty((3, 70, 50), np.float16)
+    assert library.tw_gemm(arguments_for(F32.code | stored_as("f16"), a, b, out, addend)) == DONE
+    assert_same(out, (a @ b + addend).astype(np.float16))
+
+
+@pytest.mark.parametrize("steps", [{}, {"low": np.float32([-np.inf])}], ids=["in place", "staged"])
+def test_any_threads_and_several_callers_give_the_same_bits(library, steps):
+    random = np.random.default_rng(0)
+    a, b = random.random((301, 700), np.float32), random.random((700, 1203), np.float32)
+
+    def multiply(threads):
+        given = arguments_for(F32.code, a, b, out := np.empty((301, 1203), np.float32), **steps)
+        given.threads = abs(threads)
+        assert (
+            library.tw_gemm(given) if threads > 0 else exported.in_parts(library, given, -threads)
+        ) == DONE
+        return out
+
+    with ThreadPoolExecutor(4) as callers:
+        first, *others = callers.map(multiply, [1, 2, 3, 5, -1, -2, -7, 2])
+    np.testing.assert_allclose(first, a @ b, rtol=1e-4)
+    for other in others:
+        assert_same(other, first)
+
+
+def test_each_part_does_some_of_the_product(library):
+    given = arguments_for(
+        F32.code, *operands(F32.name, 300, 300, 300), out := np.empty((300, 300), np.float32)
+    )
+    scratch = np.empty(4 << 20, np.uint8)
+    for id in range(3):
+        out.fill(np.nan)
+        assert library.tw_gemm_part(given, id, 3, scratch.ctypes.data, scratch.size) == DONE
+        assert 0.1 < np.isfinite(out).mean() < 0.6
+
+
+BAD = {
+    "a negative size": (BAD_SIZE, lambda given: setattr(given, "k", -1)),
+    "a huge size": (BAD_SIZE, lambda given: setattr(given, "m", 2**63 - 1)),
+    "a huge stride": (BAD_SIZE, lambda given: setattr(given.rhs, "row_stride", -(2**63))),
+    "a type that was left out": (
+        BAD_TYPE,
+        lambda given: setattr(given, "flags", LIBRARY.products["s8s8s32"].code),
+    ),
+    "no type": (BAD_TYPE, lambda given: setattr(given, "flags", 0)),
+    "another function's flag": (BAD_TYPE, lambda given: setattr(given, "flags", F32.code | 0x100)),
+    "false precision": (BAD_TYPE, lambda given: setattr(given, "flags", F32.code | stored_as("f64"))),
+    "no lhs": (BAD_ARGUMENT, lambda given: setattr(given.lhs, "data", None)),
+    "no bias": (
+        BAD_ARGUMENT,
+        lambda given: setattr(given, "flags", F32.code | LIBRARY.steps["bias"]["flag"]),
+    ),
+    "negative threads": (BAD_ARGUMENT, lambda given: setattr(given, "threads", -1)),
+    "no column stride": (BAD_ARGUMENT, lambda given: setattr(given.out, "column_stride", 0)),
+    "rows that overlap": (BAD_ARGUMENT, lambda given: setattr(given.out, "row_stride", 99)),
+    "lhs as the output": (BAD_ARGUMENT, lambda given: setattr(given, "lhs", given.out)),
+    "the output's transpose as the addend": (
+        BAD_ARGUMENT,
+        lambda given: setattr(given, "addend", c_library.Matrix(given.out.data, 1, 100)),
+    ),
+    "a matrix as weights": (BAD_WEIGHTS, lambda given: setattr(given, "weights", given.rhs.data)),
+}
+
+
+@pytest.mark.parametrize("fault", BAD)
+def test_bad_arguments_are_refused_and_nothing_is_written(library, fault):
+    given = arguments_for(
+        F32.code, *operands(F32.name, 100, 100, 100), out := np.full((100, 100), 7, np.float32)
+    )
+    status, spoil = BAD[fault]
+    spoil(given)
+    assert library.tw_gemm(given) == library.tw_gemm_part(given, 0, 1, None, 0) == status
+    assert (library.tw_gemm_tile(given), library.tw_gemm_scratch_size(given, 1)) == (None, 0)
+    assert library.tw_status_text(status) != b"unknown status"
+    assert (out == 7).all()
+
+
+def test_bad_parts_scratch_weights_and_depths_are_refused(library):
+    (a, b), out = operands(F32.name, 300, 300, 300), np.full((300, 300), 7, np.float32)
+    given, room = arguments_for(F32.code, a, b, out), np.empty(4 << 20, np.uint8)
+    needed, address = library.tw_gemm_scratch_size(given, 1), room.ctypes.data
+    for scratch in ((None, needed), (address, needed - 1)):
+        assert library.tw_gemm_part(given, 0, 1, *scratch) == NO_SCRATCH
+    for part in ((-1, 2), (2, 2), (0, 0)):
+        assert library.tw_gemm_part(given, *part, address, needed) == BAD_ARGUMENT
+    assert library.tw_gemm(None) == library.tw_set_threads(-1) == BAD_ARGUMENT
+
+    size = library.tw_gemm_weights_size(F32.code, 300, 300)
+    assert library.tw_gemm_pack_weights(F32.code, 300, 300, given.rhs, address, size - 1) == BAD_SIZE
+    exported.pack(library, given, b)
+    for member, wrong in {"k": 299, "n": 299, "flags": U8.code}.items():
+        other = type(given).from_buffer_copy(given)
+        setattr(other, member, wrong)
+        assert library.tw_gemm(other) == BAD_WEIGHTS
+
+    # Such sums could wrap.
+    deep = operands(U8.name, 1, 1, 70000)
+    assert library.tw_gemm(arguments_for(U8.code | stored_as("f32"), *deep, out[:1, :1])) == BAD_SIZE
+    assert (out == 7).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(270, 330, 1100), (1, 500, 90), (500, 1, 90)], ids=str)
+def test_blas_on_blocks_and_threads(library, dtype, shape):
+    real, (m, n, _) = np.ctypeslib.as_ctypes_type(dtype), shape
+    gemm = library.cblas_sgemm if dtype == np.float32 else library.cblas_dgemm
+    a, b = (each.astype(dtype) for each in operands(F32.name, *shape))
+    start, sums = operands(F32.name, m, 1, n)[0].astype(dtype), a @ b
+    factors = itertools.cycle([(1, 0), (1, 1), (-1, 1), (0.5, 0), (1, -2), (0, 3), (0, 0)])
+    library.tw_set_threads(3)
+    for orders, (alpha, beta) in zip(itertools.product("CF", repeat=4), factors, strict=False):
+        # What must not be read is NaN.
+        values = (a if alpha else a * np.nan, b, start if beta else start * np.nan)
+        arrays, matrices = [], []
+        for each, order in zip(values, orders, strict=False):
+            stored = each if order == "C" else each.T
+            wide = exported.guarded(np.pad(stored, ((0, 0), (3, 0)), constant_values=9))
+            arrays.append(wide if order == "C" else wide.T)
+            matrices.append((c_library.c_void_p(wide[:, 3:].ctypes.data), wide.shape[1]))
+        layout = c_library.ROW_MAJOR if orders[2] == "C" else c_library.COLUMN_MAJOR
+        transposes = (
+            c_library.AS_IT_IS if each == orders[2] else c_library.TRANSPOSED for each in orders[:2]
+        )
+        gemm(layout, *transposes, *shape, real(alpha), *matrices[0], *matrices[1], real(beta), *matrices[2])
+        padding = ((0, 0), (3, 0)) if orders[2] == "C" else ((3, 0), (0, 0))
+        assert_same(arrays[2], np.pad(alpha * sums + beta * start, padding, constant_values=9))
+    library.tw_set_threads(0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--prepacked", "--epilogue"]], ids=str)
+def test_the_benchmark(capsys, options):
+    folder = exported.exported(exported.EVERY_TYPE)
+    status, out, _ = command(
+        capsys, "bench", "c_library", folder, "--shape", "40x130x90", "--seconds", "0", *options
+    )
+    assert status == 0 and "40x130x90" in out and float(out.split()[-1]) > 0
