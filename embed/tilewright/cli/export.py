@@ -6,10 +6,14 @@ from pathlib import Path
 from tilewright.compiler import outputs
 from tilewright.integrations import export
 from tilewright.integrations.c_library import export as c_library
+from tilewright.integrations.c_library.selection import Selection
+from tilewright.library import library_for
 from tilewright.support.errors import InputError
 from tilewright.support.files import write_whole
 
 from . import options
+
+_COVERAGE = 95
 
 
 def percentage(text: str) -> float:
@@ -29,24 +33,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for c")
     group.add_argument("--types", action="append", help="only these products: f32f32f32,s8s8s32")
     group.add_argument(
+        "--fuse",
+        action="append",
+        metavar="STEPS",
+        help="compile in this epilogue too: bias,low or bias,scale,s8",
+    )
+    group.add_argument(
         "--coverage",
         type=percentage,
         metavar="PERCENT",
-        help=f"the share of plans that get code of their own, by default {c_library.COVERAGE}; 0 is smallest",
+        help=f"the share of plans that get code of their own, by default {_COVERAGE}; 0 is smallest",
     )
 
 
 def _for_c(arguments: argparse.Namespace) -> None:
     # Unless a CPU is named, the library suits every CPU of its architecture.
     arguments.portable |= not arguments.cpu
-    types = [name.strip() for each in arguments.types or () for name in each.split(",")]
-    coverage = c_library.COVERAGE if arguments.coverage is None else arguments.coverage
-    c_library.write(options.target(arguments), arguments.output, types, coverage)
+    target = options.target(arguments)
+    coverage = _COVERAGE if arguments.coverage is None else arguments.coverage
+    selection = Selection.parse(library_for(target), arguments.types or (), arguments.fuse or (), coverage)
+    c_library.write(target, selection, arguments.output)
 
 
 def _for_iree(arguments: argparse.Namespace) -> None:
-    if arguments.types or arguments.coverage is not None:
-        raise InputError("--types and --coverage are only for c; IREE drops what it does not use")
+    if arguments.types or arguments.fuse or arguments.coverage is not None:
+        raise InputError("--types, --fuse and --coverage are only for c; IREE drops what it does not use")
     # Unless a CPU is named, the file suits every CPU of its architecture.
     arguments.portable = True
     target = options.target(arguments)

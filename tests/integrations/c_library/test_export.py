@@ -22,6 +22,9 @@ def contents():
     ("words", "complaint"),
     [
         ("c --types f32f32f33 -o out", "unknown product 'f32f32f33'; did you mean f32f32f32?"),
+        ("c --fuse bais -o out", "did you mean bias?"),
+        ("c --fuse s8,u8 -o out", "name one output type"),
+        ("c --types f32f32f32 --fuse f64 -o out", "none of these products can store f64"),
         ("c --coverage 101 -o out", "invalid percentage value: '101'"),
         ("c --arch wasm32 -o out", "the C library is for 64-bit Linux with glibc"),
         ("c --triple x86_64-pc-windows-msvc -o out", "the C library is for 64-bit Linux with glibc"),

@@ -70,7 +70,11 @@ def test_with_full_coverage_the_tiles_and_the_bits_are_those_of_matmul():
 
 @pytest.mark.parametrize("layout", ["rows", "columns", "strided"])
 @pytest.mark.parametrize("shape", [(9, 13, 5), (300, 1, 40), (3, 9000, 20), (2100, 150, 1100)], ids=str)
-def test_a_quantised_layer(library, shape, layout):
+@pytest.mark.parametrize(
+    "options", [exported.SMALL, pytest.param(exported.FUSED, marks=pytest.mark.slow)], ids=["staged", "fused"]
+)
+def test_a_quantised_layer(options, shape, layout):
+    library = c_library.load(exported.exported(options))
     (a, b), random, n = operands(U8.name, *shape), np.random.default_rng(0), shape[1]
     steps = {
         "bias": random.integers(-9999, 9999, n, np.int32),
@@ -82,6 +86,17 @@ def test_a_quantised_layer(library, shape, layout):
     assert exported.in_parts(library, arguments_for(U8.code | stored_as("s8"), a, b, out, **steps), 2) == DONE
     real = (reference(a, b) + steps["bias"]).astype(np.float32) * steps["scale"] + 3
     assert_same(out, np.rint(real.clip(-20, 90)).astype(np.int8))
+
+
+@pytest.mark.slow
+def test_a_fused_epilogue_needs_no_stage():
+    (a, b), out = operands(U8.name, 2000, 512, 256), np.empty((2000, 512), np.int8)
+    given = arguments_for(
+        U8.code | stored_as("s8"), a, b, out, **dict.fromkeys(LIBRARY.steps, np.zeros(512, np.float32))
+    )
+    libraries = (c_library.load(exported.exported(each)) for each in (exported.FUSED, exported.SMALL))
+    fused, staged = (library.tw_gemm_scratch_size(given, 1) for library in libraries)
+    assert fused + (256 << 10) < staged
 
 
 def test_broadcast_operands_and_a_narrower_output(library):

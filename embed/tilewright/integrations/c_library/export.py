@@ -13,7 +13,6 @@ from pathlib import Path
 from tilewright.compiler import toolchain
 from tilewright.library import library_for
 from tilewright.machine import host
-from tilewright.machine.architectures import look_up
 from tilewright.machine.target import Target
 from tilewright.support import files
 from tilewright.support.errors import InputError
@@ -21,8 +20,8 @@ from tilewright.support.errors import InputError
 from . import compiling
 from .gemm import Gemm
 from .machines import Machines
+from .selection import Selection
 
-COVERAGE = 95
 _OPERATIONS = (Gemm,)
 _PURPOSE = "the C library"
 _LIBRARIES = ("lib/libtilewright.a", "lib/libtilewright.so")
@@ -114,11 +113,8 @@ def _install(folder: Path, contents: Mapping[str, str | bytes]) -> None:
             (draft / each).replace(folder / each)
 
 
-def write(target: Target, folder: Path, types: Sequence[str] = (), coverage: float = COVERAGE) -> None:
-    """With the products named in `types`, or else all. `coverage` is a percentage of plans."""
+def write(target: Target, selection: Selection, folder: Path) -> None:
     machines, library = Machines(target), library_for(target)
-    named = {look_up("product", name, library.products) for name in types} or library.products
-    products = [product for name, product in library.products.items() if name in named]
     toolchain.program(_PURPOSE)
     package, version = importlib.resources.files(__package__), importlib.metadata.version("tilewright")
     shipped = {"include/tilewright/kernels.h": library.header()}
@@ -132,7 +128,7 @@ def write(target: Target, folder: Path, types: Sequence[str] = (), coverage: flo
     inputs: dict[str, str | bytes] = {**library.sources(), "tilewright.h": library.header(), **shipped, **own}
     inputs |= machines.tables()
     sources, units = ["pool.c", *(name for name in own if name.endswith(".c"))], []
-    for operation in (make(machines, products, coverage / 100) for make in _OPERATIONS):
+    for operation in (make(machines, selection) for make in _OPERATIONS):
         inputs |= operation.tables
         sources += operation.sources
         units += operation.units

@@ -1,19 +1,26 @@
 """The dense part of the library: its compiled functions, and the tables that src/gemm_code.c reads."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tilewright.compiler import ir
 from tilewright.library import GENERIC, Element, Product, library_for
 from tilewright.ops.dense.planning import DensePlanner, kernels_for, packer
+from tilewright.ops.dense.products import matmul_product
 from tilewright.ops.operation import lacks_precision, safe_depth
 from tilewright.ops.planner import Kernel
+from tilewright.support.errors import InputError
 
 from .compiling import Unit
 from .gemm_plans import Reach
 from .initialisers import array, initialiser, macros
 from .machines import Machines
+from .selection import Fusion, Selection
+
+# The output, the steps and the bits.
+Variant = tuple[Element, frozenset[str], int]
 
 
 class Gemm:
@@ -21,17 +28,26 @@ class Gemm:
 
     sources = ("dense/plan.c",)
 
-    def __init__(self, machines: Machines, products: Sequence[Product], coverage: float) -> None:
+    def __init__(self, machines: Machines, selection: Selection) -> None:
         self._machines, self._library = machines, library_for(machines.target)
-        self._reach = Reach(machines, coverage)
+        self._selection, products = selection, selection.products
         self._units: dict[str, Unit] = {}
         self._declarations: list[str] = []
         self._facts: dict[str, int] = {}
         self._kernel_count = 0
         # Those that differ only in their output share all their code.
-        summing = {each: (each.lhs, each.rhs, each.sum) for each in products}
+        summing = {
+            each: matmul_product(each.lhs.name, each.rhs.name, each.sum.name, machines.target)
+            for each in products
+        }
         families = list(dict.fromkeys(summing.values()))
-        rows = [self._family(Product(f"{a.name}{b.name}{c.name}", 0, a, b, c, c)) for a, b, c in families]
+        for fusion in selection.fusions:
+            if not any(self._may_fuse(each, fusion) for each in products):
+                out = fusion.out or products[0].out
+                raise InputError(f"--fuse: none of these products can store {out.name} after those steps")
+        rows = [
+            self._family(each, [other for other in products if summing[other] == each]) for each in families
+        ]
         entries = (
             (each.code, each.out.code, f"families + {families.index(summing[each])}") for each in products
         )
@@ -66,18 +82,37 @@ class Gemm:
         self._units[min(kinds)] = Unit(str(module), module.target)
         self._declarations += (f"{kind} {name};\n" for name, kind in kinds.items())
 
-    def _family(self, product: Product) -> dict[str, object]:
-        machines = self._machines
-        fallbacks, variants = self._reach.kernels(product)
+    def _value(self, product: Product, steps: Iterable[str]) -> Element:
+        """What these steps leave of the sums."""
+        is_real = any(self._library.steps[name]["real"] for name in steps)
+        return self._library.elements[product.sum.real] if is_real and product.sum.real else product.sum
+
+    def _may_fuse(self, product: Product, fusion: Fusion) -> bool:
+        return (fusion.out or product.out) in self._stored_as(self._value(product, fusion.steps))
+
+    def _stored_as(self, value: Element) -> list[Element]:
+        outs = (self._library.elements[name] for name in (value.name, *value.to))
+        return [out for out in outs if not lacks_precision(value, out)]
+
+    def _family(self, product: Product, members: Sequence[Product]) -> dict[str, object]:
+        machines, reach = self._machines, Reach(self._machines, product)
+        epilogues = {(product.sum, frozenset[str]())} | {
+            (fusion.out or member.out, fusion.steps)
+            for member in members
+            for fusion in (Fusion(), *self._selection.fusions)
+            if self._may_fuse(member, fusion)
+        }
+        variants = defaultdict(list)
+        for out, steps in epilogues:
+            for kernel, bits in reach.variants(out, self._selection.coverage):
+                variants[kernel].append((out, steps, bits))
         # A CPU with no tile of its own has the generic ones.
         kernels = kernels_for(product, machines.greatest)
         kernels += tuple(each for each in kernels_for(product, machines.target) if each not in kernels)
         planner = replace(DensePlanner.of(product, machines.greatest), kernels=kernels)
-        rows = [
-            self._kernel(planner, each, sorted(variants.get(each, ())), each in fallbacks) for each in kernels
-        ]
+        rows = [self._kernel(planner, each, variants[each], each in reach.fallbacks) for each in kernels]
         self._kernel_count += len(rows)
-        scaled = self._library.elements[product.sum.real or product.sum.name]
+        scaled = self._value(product, self._library.steps)
         return {
             "numbers": planner._numbers,
             "kernels": self._array("kernel_entry", rows),
@@ -88,21 +123,22 @@ class Gemm:
         }
 
     def _outputs(self, product: Product, value: Element) -> Iterator[object]:
-        """What a `value` can be stored as. Integer sums that become floats must not have wrapped."""
-        for out in map(self._library.elements.__getitem__, (value.name, *value.to)):
-            if not lacks_precision(value, out):
-                may_wrap = value.kind != "float" and out.kind == "float"
-                yield out.code, out.size, safe_depth(product) if may_wrap else "INTPTR_MAX"
+        for out in self._stored_as(value):
+            # Integer sums that go straight to a float must not have wrapped.
+            may_wrap = value.kind != "float" and out.kind == "float"
+            yield out.code, out.size, safe_depth(product) if may_wrap else "INTPTR_MAX"
 
     def _kernel(
-        self, planner: DensePlanner, kernel: Kernel, variants: Sequence[int], is_fallback: bool
+        self, planner: DensePlanner, kernel: Kernel, variants: Sequence[Variant], is_fallback: bool
     ) -> dict[str, object]:
         target = self._machines.with_features(kernel.tile.features)
         alone = replace(planner.only(kernel), target=target)
         name = f"tw_gemm_{planner.product.name}_by_{kernel.tile.name.removeprefix('tw_')}"
-        entries = [(f"{name}_{bits:x}", bits) for bits in variants]
-        for symbol, bits in entries:
-            alone.workgroup(module := ir.Module(target), symbol, bits, ())
+        entries = []
+        for out, steps, bits in sorted(variants, key=lambda each: (each[0].code, sorted(each[1]), each[2])):
+            fused = replace(alone, out=out)
+            entries.append((symbol := f"{name}_{bits:x}_{fused.flags(steps):x}", bits, fused.flags(steps)))
+            fused.workgroup(module := ir.Module(target), symbol, bits, steps)
             self._define(module, **{symbol: "tw_workgroup"})
         facts = (initialiser(replace(alone, core=core)._kernel_row(kernel)) for core in self._machines.cores)
         places = [self._facts.setdefault(each, len(self._facts)) for each in facts]
@@ -131,13 +167,13 @@ class Gemm:
         return {"general": f"{name}_general", "pack_rhs": f"{name}_pack_rhs", "finish": self._finish(planner)}
 
     def _finish(self, planner: DensePlanner) -> str:
-        """The epilogue, with the widest vectors that are no wider than the kernel's atom."""
+        """The epilogue. It tests its flags for each vector, so it takes two of the kernel's if it can."""
         tile, total = planner.kernels[0].tile, planner.product.sum
         if planner.kernels[0].along_k:
             return "NULL"
         name = f"tw_gemm_finish_{total.name}_{tile.isa}"
         if name not in self._units:
-            symbols = {f"tw_epilogue_{total.name}x{lanes}": lanes for lanes in range(1, tile.atom[1] + 1)}
+            symbols = {f"tw_epilogue_{total.name}x{lanes}": lanes for lanes in range(1, 2 * tile.atom[1] + 1)}
             *_, symbol = filter(self._library.piece_of.__contains__, symbols)
             module = ir.Module(planner.target)
             module.specialise(name, "tw_finish_sums", module.address(symbol), symbols[symbol], total.size)

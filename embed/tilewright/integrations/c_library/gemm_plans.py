@@ -2,12 +2,12 @@
 
 import ctypes
 import functools
-import itertools
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from tilewright.library import Product
+from tilewright.library import Element, Product
 from tilewright.ops import native_matmul
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.dense.products import targets_of
@@ -15,6 +15,7 @@ from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Kernel
 from tilewright.runtime import native
 from tilewright.runtime.native import Struct
+from tilewright.support import lazy
 
 from .machines import Machines
 
@@ -71,41 +72,38 @@ def _fallbacks(planner: DensePlanner) -> Iterator[Kernel]:
 
 
 class Reach:
-    """What the plans of some products reach on the CPUs that a library serves.
+    """What the plans of one product reach on the CPUs that a library serves."""
 
-    The commonest variants on each known core are taken, until they serve the share `coverage` of the sample.
-    """
-
-    def __init__(self, machines: Machines, coverage: float) -> None:
-        self._machines, self._coverage = machines, coverage
-        self._requests: list[Struct] = []
-
-    def kernels(self, product: Product) -> tuple[set[Kernel], dict[Kernel, set[int]]]:
-        """The kernels that need a general workgroup, and the bits of each kernel's variants."""
-        machines = self._machines
+    def __init__(self, machines: Machines, product: Product) -> None:
         levels = [
             DensePlanner.of(product, target)
             for target in targets_of(product, machines.target)
             if machines.greatest.features >= target.features
         ]
         known = [DensePlanner.of(product, target, core=core) for target, core in machines.known()]
-        fallbacks = {kernel for planner in (*levels, *known) for kernel in _fallbacks(planner)}
-        variants = defaultdict(set)
-        for planner in (known or levels) if self._coverage else ():
-            counts = self._count(planner, fallbacks).most_common()
-            before = itertools.accumulate((count for _, count in counts), initial=0)
-            for ((kernel, bits), _), served in zip(counts, before, strict=False):
-                if served < self._coverage * _SAMPLES:
-                    variants[kernel].add(bits)
-        return fallbacks, variants
+        self._planners = known or levels
+        # The kernels that need a general workgroup.
+        self.fallbacks = {kernel for planner in (*levels, *known) for kernel in _fallbacks(planner)}
 
-    def _count(self, planner: DensePlanner, fallbacks: set[Kernel]) -> Counter[tuple[Kernel, int]]:
+    def variants(self, out: Element, coverage: float) -> set[tuple[Kernel, int]]:
+        """Kernels and bits: on each core the commonest, until they serve that share of the sample."""
+        found = set()
+        for planner in self._planners if coverage else ():
+            served = 0
+            for variant, count in self._count(replace(planner, out=out)).most_common():
+                if served < coverage * _SAMPLES:
+                    found.add(variant)
+                served += count
+        return found
+
+    @lazy.attribute
+    def _requests(self) -> list[Struct]:
+        request = functools.partial(self._planners[0].request, threads=1, is_interruptible=False)
+        return [Struct.of("tw_request", request(*each)) for each in _sample()]
+
+    def _count(self, planner: DensePlanner) -> Counter[tuple[Kernel, int]]:
         """It calls the planner as `native_matmul.plan` does, and reads only the variant."""
-        self._requests = self._requests or [
-            Struct.of("tw_request", planner.request(*each, threads=1, is_interruptible=False))
-            for each in _sample()
-        ]
-        for_weights = planner.only(*filter(fallbacks.__contains__, planner.kernels))
+        for_weights = planner.only(*filter(self.fallbacks.__contains__, planner.kernels))
         function = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(native.address(planner.symbol))
         members = list(planner.library.structs["tw_plan"])
         plan, place = (ctypes.c_ssize_t * len(members))(), members.index("variant")

@@ -71,20 +71,34 @@ int32_t tw_copy_steps(tw_epilogue *to, const tw_epilogue *from, uint32_t flags) 
   return TW_DONE;
 }
 
-// Whether the library has code for the plan.
-static bool plan_with(gemm_code *code, const tw_request *request, kernel_set set) {
+// Whether the library has the plan's variant, with these flags.
+static bool plan_with(gemm_code *code, const tw_request *request, kernel_set set, uint32_t flags) {
   tw_plan_dense(&code->plan, request, &set.facts);
   code->kernel = set.kernels[code->plan.choice.kernel], code->facts = &set.facts.kernels[code->plan.choice.kernel];
   const variant_entry *variant = code->kernel->variants;
-  while (variant->function && variant->bits != (code->plan.variant & VARIANT_BITS)) ++variant;
-  code->function = variant->function;
-  return code->function || code->kernel->general;
+  while (variant->function && (variant->bits != (code->plan.variant & VARIANT_BITS) || variant->flags != flags)) ++variant;
+  return (code->function = variant->function);
+}
+
+// The best that the library has: a fused variant, a plain one, or a general workgroup, which may be another kernel's.
+static void find_code(gemm_code *code, const gemm_types *types, bool may_fuse, const tw_request *request, tw_index kernel) {
+  kernel_set all = types->family->all, fallback = types->family->fallback;
+  if (request->rhs_layout == TW_PREPACKED) {
+    fallback.kernels += kernel, fallback.facts.kernels += kernel, fallback.facts.kernel_count = 1;
+    all = fallback;
+  }
+  kernel_set fused = all;
+  fused.facts.out_size = types->out_size;
+  fused.facts.converts_sums = TW_OUTPUT_OF(types->flags) != types->family->sum_code;
+  if ((code->is_fused = may_fuse && plan_with(code, request, fused, types->flags))) return;
+  const uint32_t plain = TW_OUTPUT(types->family->sum_code);
+  if (!plan_with(code, request, all, plain) && !code->kernel->general) plan_with(code, request, fallback, plain);
 }
 
 // Planning takes longer than a small product, so each thread remembers some plans.
 typedef struct {
   const family *family;
-  tw_index kernel;
+  tw_index fused_flags, kernel;
   tw_request request;
 } question;
 
@@ -95,18 +109,13 @@ static _Thread_local struct {
   gemm_code code;
 } memo[1 << MEMO_BITS];
 
-const gemm_code *tw_code_for(const family *family, const tw_request *request, tw_index kernel) {
-  const question asked = {family, kernel, *request};
-  const uint32_t hash = (uintptr_t)family + request->m * 961 + request->n * 31 + request->k + request->rhs_layout * 7;
+const gemm_code *tw_code_for(const gemm_types *types, bool may_fuse, const tw_request *request, tw_index kernel) {
+  const question asked = {types->family, may_fuse ? types->flags : 0, kernel, *request};
+  const uint32_t hash = asked.fused_flags + request->m * 961 + request->n * 31 + request->k + request->rhs_layout * 7;
   const __auto_type known = &memo[hash * 0x9e3779b1u >> (32 - MEMO_BITS)];
-  if (!memcmp(&known->question, &asked, sizeof asked)) return &known->code;
-  known->question = asked;
-  kernel_set fallback = family->fallback;
-  if (request->rhs_layout == TW_PREPACKED) {
-    fallback.kernels += kernel, fallback.facts.kernels += kernel, fallback.facts.kernel_count = 1;
-  } else if (plan_with(&known->code, request, family->all)) {
-    return &known->code;
+  if (memcmp(&known->question, &asked, sizeof asked)) {
+    known->question = asked;
+    find_code(&known->code, types, may_fuse, request, kernel);
   }
-  plan_with(&known->code, request, fallback);
   return &known->code;
 }

@@ -16,6 +16,7 @@ typedef void finish_function(const tw_output *, uint32_t flags, char *sums, tw_i
 typedef struct {
   tw_workgroup *function;
   tw_index bits;
+  uint32_t flags;
 } variant_entry;
 
 typedef struct {
@@ -72,9 +73,10 @@ typedef struct {
   const kernel_entry *kernel;
   const tw_kernel_facts *facts;
   tw_workgroup *function;  // null if the kernel's general workgroup runs it
+  bool is_fused;           // it applies the call's epilogue and stores its type. Otherwise it stores plain sums
 } gemm_code;
 
 // For prepacked weights, `kernel` is their kernel's place in `fallback`. The answer lasts until this thread's next call.
-const gemm_code *tw_code_for(const family *, const tw_request *, tw_index kernel);
+const gemm_code *tw_code_for(const gemm_types *, bool may_fuse, const tw_request *, tw_index kernel);
 
 #endif

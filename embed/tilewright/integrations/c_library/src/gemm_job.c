@@ -1,6 +1,6 @@
-// The variants store plain sums to a row-major output: a set for each epilogue and output type would be a hundred
-// times the code. Any other product goes through a stage in scratch memory, one work item at a time, and is finished
-// from there while it is in cache.
+// Variants store to a row-major output, and have only the epilogues that were asked for at the export: a set for each
+// would be a hundred times the code. Any other product leaves its sums on a stage in scratch memory, one work item at a
+// time, and is finished from there while they are in cache.
 #include "gemm_job.h"
 
 #include <string.h>
@@ -10,7 +10,7 @@
 enum { MOST_STAGE_BYTES = 1 << 20, LEAST_STAGE_BYTES = 16 << 10 };
 _Static_assert(TW_MOST_SCRATCH - TW_MOST_SUMS_BYTES + MOST_STAGE_BYTES + 3 * TW_CACHE_LINE <= TW_GEMM_MAX_SCRATCH &&
                    TW_GEMM_MAX_SCRATCH <= TW_MOST_SCRATCH,
-               "the stage takes the place of the sums that these plans never hold");
+               "the stage takes the place of the sums that its plans never hold");
 
 static tw_layout layout_of(matrix x, tw_index rows, tw_index columns, tw_index size) {
   return tw_layout_of(rows, columns, x.down, x.across, size);
@@ -50,13 +50,16 @@ static bool keeps_sums(const gemm_job *job) { return job->types.flags == TW_OUTP
 
 // Cuts the work items down to what the stage holds. They stay whole tiles, so no bit of the result changes.
 static void add_stage(gemm_job *job, const gemm_code *code) {
-  enum { FEWEST_TILES_DOWN = 4 };
+  enum { FEWEST_TILES_DOWN = 4, SHORT_K = 128, ROWS_FOR_EACH_PACKING = 256 };
   tw_problem *p = &job->problem;
   tw_blocks *blocks = &p->blocks;
   const tw_index size = job->types.family->numbers.sum_size, m0 = code->facts->m0, n0 = code->facts->n0;
   // Each item reads or packs its columns of rhs again, which costs nothing if they are in cache.
-  const tw_index most = (code->plan.choice.strategy == TW_BY_DIRECT ? LEAST_STAGE_BYTES : MOST_STAGE_BYTES) / size;
-  const tw_index widest = tw_max(most / (tw_min(p->m, FEWEST_TILES_DOWN * m0) * n0), 1) * n0;
+  tw_index bytes = code->plan.choice.strategy == TW_BY_DIRECT ? LEAST_STAGE_BYTES : MOST_STAGE_BYTES;
+  // With few multiplies for each sum, it matters more that the stage stays in L2.
+  if (p->k <= SHORT_K) bytes = tw_min(bytes, tw_l2(job->types.family->all.facts.core) / 4);
+  const tw_index most = bytes / size, least_rows = code->plan.packs_rhs ? ROWS_FOR_EACH_PACKING : FEWEST_TILES_DOWN * m0;
+  const tw_index widest = tw_max(most / (tw_min(p->m, least_rows) * n0), 1) * n0;
   blocks->item_n = tw_min(tw_min(blocks->item_n, blocks->nc), widest);
   const tw_index width = tw_min(blocks->item_n, p->n);
   if (blocks->item_m > most / width) blocks->item_m = tw_even_block(blocks->item_m, most / width, m0);
@@ -80,7 +83,9 @@ void tw_plan_gemm(gemm_job *job, tw_index threads) {
       .rhs_layout = job->weights_kernel >= 0 ? TW_PREPACKED : layout_of(job->rhs, p->k, p->n, sizes->rhs_size),
       .threads = tw_min(threads, MOST_THREADS),
   };
-  const gemm_code *code = tw_code_for(job->types.family, &request, job->weights_kernel);
+  const bool adds_rows = !job->addend.data || has_rows(job->addend, p, sizes->sum_size);
+  const bool stores_directly = !job->scaling && adds_rows && has_rows(job->out, p, job->types.out_size);
+  const gemm_code *code = tw_code_for(&job->types, stores_directly && !keeps_sums(job), &request, job->weights_kernel);
   const tw_plan *plan = &code->plan;
   job->kernel = code->kernel, job->function = code->function, job->variant = plan->variant;
   job->items = plan->items, job->threads = plan->threads, job->cycles = plan->cycles, job->scratch = plan->scratch;
@@ -91,8 +96,7 @@ void tw_plan_gemm(gemm_job *job, tw_index threads) {
   p->addend_stride_m = job->addend.down, p->addend_stride_batch = job->addend.next;
   p->out_stride_m = job->out.down, p->out_stride_batch = job->out.next;
   job->stage_offset = -1;
-  const bool adds_rows = !p->addend || has_rows(job->addend, p, sizes->sum_size);
-  if (job->scaling || !keeps_sums(job) || !has_rows(job->out, p, sizes->sum_size) || !adds_rows) add_stage(job, code);
+  if (!stores_directly || !(keeps_sums(job) || code->is_fused)) add_stage(job, code);
 }
 
 static void multiply(const gemm_job *job, const tw_problem *p, tw_index id, tw_index count, char *scratch) {
