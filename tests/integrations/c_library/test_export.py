@@ -6,8 +6,12 @@ from pathlib import Path
 import pytest
 
 import exported
+import tilewright as tw
 from compiled import command
 from tilewright.integrations.c_library import compiling, export
+from tilewright.integrations.c_library.gemm_plans import Reach
+from tilewright.integrations.c_library.machines import Machines
+from tilewright.library import library_for
 from tilewright.support.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -26,8 +30,8 @@ def contents():
         ("c --fuse s8,u8 -o out", "name one output type"),
         ("c --types f32f32f32 --fuse f64 -o out", "none of these products can store f64"),
         ("c --coverage 101 -o out", "invalid percentage value: '101'"),
-        ("c --arch wasm32 -o out", "the C library is for 64-bit Linux with glibc"),
-        ("c --triple x86_64-pc-windows-msvc -o out", "the C library is for 64-bit Linux with glibc"),
+        ("c --arch wasm32 -o out", "the C library is for Linux with glibc"),
+        ("c --triple x86_64-pc-windows-msvc -o out", "the C library is for Linux with glibc"),
         ("c -o missing/out", "there is no folder missing"),
         ("c -o lib", "lib: Not a directory"),
         ("c -o .", "lib: Not a directory"),
@@ -71,3 +75,9 @@ def test_the_shared_library_exports_its_headers_functions_and_blas():
     headers = (path.read_text() for path in folder.glob("include/*/*.h") if path.name != "kernels.h")
     declared = re.findall(r"^\w[\w *]*?(\w+)\(", "".join(headers), re.MULTILINE)
     assert sorted(listing.split()[2::3]) == sorted([*declared, "sgemm_", "dgemm_"])
+
+
+def test_a_cpu_with_a_matrix_unit_has_a_kernel_for_when_linux_refuses_it():
+    target = tw.Target("x86_64", cpu="sapphirerapids")
+    fallbacks = Reach(Machines(target), library_for(target).products["s8s8s32"]).fallbacks
+    assert {"amx" in kernel.tile.isa for kernel in fallbacks if not kernel.along_k} == {True, False}

@@ -43,6 +43,14 @@ def _packaged(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]
             yield prefix + entry.name, entry.read_text("utf-8")
 
 
+def _version() -> str:
+    try:
+        return importlib.metadata.version("tilewright")
+    except importlib.metadata.PackageNotFoundError:
+        # It runs from a checkout.
+        return "0"
+
+
 def _write(folder: Path, contents: Mapping[str, str | bytes]) -> None:
     for name, content in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -116,7 +124,7 @@ def _install(folder: Path, contents: Mapping[str, str | bytes]) -> None:
 def write(target: Target, selection: Selection, folder: Path) -> None:
     machines, library = Machines(target), library_for(target)
     toolchain.program(_PURPOSE)
-    package, version = importlib.resources.files(__package__), importlib.metadata.version("tilewright")
+    package, version = importlib.resources.files(__package__), _version()
     shipped = {"include/tilewright/kernels.h": library.header()}
     for part in ("include", "lib"):
         shipped |= {

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tilewright.compiler import permission
 from tilewright.library import Element, Product
 from tilewright.ops import native_matmul
 from tilewright.ops.dense.planning import DensePlanner
@@ -75,9 +76,11 @@ class Reach:
     """What the plans of one product reach on the CPUs that a library serves."""
 
     def __init__(self, machines: Machines, product: Product) -> None:
+        # Linux may refuse a matrix unit that the target has.
+        refused = machines.target._without(permission.features_on_request(machines.target))
         levels = [
             DensePlanner.of(product, target)
-            for target in targets_of(product, machines.target)
+            for target in dict.fromkeys([*targets_of(product, machines.target), refused])
             if machines.greatest.features >= target.features
         ]
         known = [DensePlanner.of(product, target, core=core) for target, core in machines.known()]

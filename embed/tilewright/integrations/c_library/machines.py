@@ -22,10 +22,10 @@ class Machines:
 
     def __init__(self, target: Target) -> None:
         facts, system = target._facts, binding.get_triple_parts(target.triple)
-        if not facts["host"] or (system.OS, system.Env) != ("linux", "gnu"):
+        if "core_ids" not in facts["host"] or (system.OS, system.Env) != ("linux", "gnu"):
             raise InputError(
-                f"the C library is for 64-bit Linux with glibc, and not for {target.triple}; "
-                "`tilewright compile` writes objects for any target"
+                f"the C library is for Linux with glibc on x86-64 and 64-bit Arm, and not for "
+                f"{target.triple}; `tilewright compile` writes objects for any target"
             )
         self.target = target
         self._probes = facts["host"].get("cpuid") or facts["host"].get("linux_hwcaps", {})

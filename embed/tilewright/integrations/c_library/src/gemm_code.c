@@ -41,10 +41,11 @@ static bool is_supported;
 
 static void start(void) {
   const tw_machine *machine = tw_this_machine();
-  is_supported = machine->is_supported;
+  // The child of a fork starts again if its parent was in here.
+  is_supported = machine->is_supported, set_rows = 0;
   for (family *each = families; is_supported && each < families + TW_COUNT(families); ++each) {
     each->all = gather(each, machine, false), each->fallback = gather(each, machine, true);
-    each->finish = each->fallback.kernels[0]->finish;
+    for (tw_index number = 0; !each->finish; ++number) each->finish = each->fallback.kernels[number]->finish;
   }
 }
 
