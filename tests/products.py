@@ -23,7 +23,7 @@ def lesser_cpus():
     """The names of older CPUs whose code runs on this one."""
     host = tw.Target.host()
     lesser = (tw.Target(host.arch, cpu=cpu) for cpu in LESSER_CPUS.get(host.arch, ()))
-    return [each.cpu for each in lesser if each.features - {"64bit"} <= host.features]
+    return [each.cpu for each in lesser if not each.cpu_data & ~host.cpu_data]
 
 
 def host_products():

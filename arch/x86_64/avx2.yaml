@@ -26,8 +26,20 @@ atoms:
     rhs: *spread
     broadcast: staged
     per_cycle: 1.5
-  - {<<: *real, types: f32f16f32, rhs: "TW_F16_TO_F32($x)", paired: false, per_cycle: 1.8}
-  - {<<: *real, types: f32bf16f32, rhs: *spread, paired: false, per_cycle: 1.8}
+  # It goes by its conversion, for the cores on which that takes a multiplier's turn.
+  - {<<: *real, types: f32f16f32, instruction: vcvtph2ps, rhs: "TW_F16_TO_F32($x)", paired: false, per_cycle: 1.98}
+  - {<<: *real, types: f32bf16f32, rhs: *spread, paired: false, per_cycle: 1.98}
+  # Along K, one load gives two vectors: the even elements and the odd ones.
+  - &two_brains
+    types: bf16bf16f32
+    shape: 1x8x2
+    instruction: vfmadd231ps
+    lhs_parts: &even_and_odd ["TW_AS(float, TW_AS(uint32_t, $x) << 16)", "TW_AS(float, TW_AS(uint32_t, $x) & 0xffff0000)"]
+    rhs_parts: *even_and_odd
+    multiply: __builtin_elementwise_fma($lhs1, $rhs1, __builtin_elementwise_fma($lhs0, $rhs0, $acc))
+    per_cycle: 0.7
+    temporaries: 2
+  - {<<: *two_brains, types: f32bf16f32, lhs_parts: [$x.even, $x.odd]}
 
   - types: s32s32s32
     shape: 1x8x1
@@ -49,7 +61,7 @@ atoms:
     rhs: TW_CAST(int16_t, $x)
     broadcast: staged
     per_cycle: 1.1
-  - {<<: *pairs, types: s16s8s32, rhs: "TW_CAST(int16_t, $x)", per_cycle: 1.4}
+  - {<<: *pairs, types: s16s8s32, rhs: "TW_CAST(int16_t, $x)", per_cycle: 1.49}
   - <<: *pairs
     types: s16u4s32
     rhs: TW_NIBBLES_TO_HALVES(uint16_t, $x)

@@ -10,6 +10,7 @@ skylake-avx512:
   output_prefetch_bytes: 256
   deep_l3_share: 0.167
   direct_rows: 64
+  rates: {vcvtph2ps: 0.86}
   blocks:
     resident: &deep {kc_bytes: 3072, l2_share: 0.5625, prefetches_rhs: false}
     # Packing takes much of the time, and is fastest from long pieces of few rows.

@@ -2,6 +2,13 @@
 // in L1, pass over it. The variant is a constant, and what it rules out folds away.
 #include "dense/loops.h"
 
+// The elements keep their order, so each panel is packed as one long row.
+TW_INLINE void widen_panels(const tw_problem *p, const tw_variant *v, const tw_block *block, const char *rhs,
+                            char *scratch) {
+  v->pack_rhs(scratch, block->rhs_panel_stride, rhs, v->n0 * p->rhs_stride_n, p->rhs_stride_k / v->n0,
+              tw_ceil_div(block->columns, v->n0), tw_round_up(block->depth, v->k0) * v->n0, 1, 1);
+}
+
 TW_INLINE void place_rhs(const tw_problem *p, const tw_variant *v, tw_block *block, const char *rhs, char *scratch) {
   block->rhs_padded = v->pack_rhs || v->rhs_is_prepacked;
   if (v->pack_rhs) {
@@ -9,6 +16,7 @@ TW_INLINE void place_rhs(const tw_problem *p, const tw_variant *v, tw_block *blo
     block->rhs_column_stride = v->k0 * v->rhs_size;
     block->rhs_step_stride = v->n0 * block->rhs_column_stride;
     block->rhs_panel_stride = tw_ceil_div(block->depth, v->k0) * block->rhs_step_stride;
+    if (v->rhs_is_prepacked) return widen_panels(p, v, block, rhs, scratch);
     v->pack_rhs(scratch, block->rhs_panel_stride, rhs, p->rhs_stride_n, p->rhs_stride_k, block->columns,
                 block->depth, v->n0, v->k0);
   } else {
@@ -90,6 +98,12 @@ TW_INLINE bool is_uniform(const tw_problem *p, const tw_variant *v) {
          (p->n < v->n0 || (uintptr_t)p->n % v->n0 == 0);
 }
 
+// Whether thin tiles should divide K, and not span panels. That takes more loads of lhs, which narrow weights notice.
+TW_INLINE bool divides_k(const tw_problem *p, const tw_variant *v) {
+  enum { ENOUGH_PANELS = 16 };
+  return is_uniform(p, v) && !(v->rhs_is_prepacked && v->rhs_size < v->lhs_size && p->n >= ENOUGH_PANELS * v->n0);
+}
+
 TW_INLINE bool is_known_multiple(tw_index size, tw_index tile) {
   return __builtin_constant_p(size) && (uintptr_t)size % tile == 0;
 }
@@ -114,11 +128,11 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
   tw_block block = {
       .columns = columns,
       .short_k = v->short_k,
-      .uniform = is_uniform(p, v),
+      .uniform = divides_k(p, v),
       .whole_rows = !p->may_be_part && is_known_multiple(p->m, v->m0),
       .whole_columns = !p->may_be_part && is_known_multiple(p->n, v->n0),
       // Whole blocks of rhs are packed only for many rows, whose last ones would not repay the code.
-      .may_widen = !is_uniform(p, v) && (v->short_k || !v->pack_rhs),
+      .may_widen = !divides_k(p, v) && (v->short_k || !v->pack_rhs),
       .rhs_ahead = v->short_k && p->blocks.prefetch_rhs ? stream_distance(p, v, columns) : 0,
       .prefetch = &prefetch,
       .reduce_count = reduced_at_once,
@@ -199,7 +213,7 @@ tw_variant tw_specialise_dense(tw_problem *p, const tw_facts *facts, const tw_ke
   if ((variant & TW_LHS_LAYOUT_MASK) == TW_COLUMN_MAJOR) p->lhs_stride_m = facts->lhs_size;
   // One variant packs a rhs of any layout.
   if (variant & TW_RHS_IS_PREPACKED) {
-    p->rhs_stride_k = kernel->n0 * kernel->rhs_size;
+    p->rhs_stride_k = kernel->n0 * (variant & TW_PACKS_RHS ? facts->rhs_size : kernel->rhs_size);
   } else if (!(variant & TW_PACKS_RHS)) {
     *(along_k ? &p->rhs_stride_k : &p->rhs_stride_n) = facts->rhs_size;
   }

@@ -35,7 +35,7 @@ tw_planner tw_plan_dense;
 tw_index tw_dense_variant(const tw_request *, const tw_facts *, tw_strategy);
 
 // Enough scratch memory for any plan that the rules make for these sizes or smaller ones, on any number of threads.
-// With `keeps_k`, only M and N may be smaller.
+// With `keeps_k`, only M and N may be smaller. A prepacked rhs must be in the panels of the kernel that reads it.
 tw_index tw_dense_scratch_bound(const tw_request *, const tw_facts *, tw_index keeps_k);
 
 // The rows×columns of product `index` in the batch that start at (row, column).

@@ -31,6 +31,7 @@ TW_INLINE void choose_strategy(tw_plan *plan, subject s) {
   const tw_core *core = s.core;
   const tw_index m = s.request->m;
   if (s.kernel->along_k) return decide(plan, TW_BY_DOT, "one side is narrow, so vectors run along K");
+  if (s.widens_panels) return decide(plan, TW_BY_PREPACKED, "rhs is in panels already, and blocks of them are widened");
   if (allows(s, TW_BY_PREPACKED)) return decide(plan, TW_BY_PREPACKED, "rhs is in panels already");
   const bool in_place = allows(s, TW_BY_DIRECT), fits_l1 = !rhs_exceeds(s, tw_l1(core));
   if (in_place && fits_l1) return decide(plan, TW_BY_DIRECT, "rhs fits in L1, so packing it would gain nothing");
@@ -102,7 +103,7 @@ TW_INLINE regime prepacked_regime(subject s) {
   const tw_core *core = s.core;
   const tw_kernel_facts *kernel = s.kernel;
   const tw_index m = s.request->m;
-  regime found = REGIME(prepacked);
+  regime found = kernel->converts_lhs && m > kernel->m0 ? REGIME(packed_lhs) : REGIME(prepacked);
   const bool has_short_panels = m == 1 && s.request->k <= tw_quotient(TW_MOST_KC_BYTES, kernel->lhs_size);
   const bool has_time_to_prefetch = m >= 2 * core->streamed_rows && rhs_exceeds(s, tw_l2(core));
   found.prefetches_rhs &= has_short_panels ? tw_is_far(s.rhs_bytes, core) : has_time_to_prefetch;
@@ -122,14 +123,16 @@ TW_INLINE regime find_regime(subject s) {
   const tw_index m = s.request->m;
   const bool has_many_rows = m > core->medium_rows;
   if (has_many_rows && (s.request->lhs_layout != TW_ROW_MAJOR || s.kernel->converts_lhs)) return REGIME(packed_lhs);
-  if (!has_many_rows && s.request->rhs_layout == TW_PREPACKED) return prepacked_regime(s);
+  if (!has_many_rows && s.request->rhs_layout == TW_PREPACKED && !s.widens_panels) return prepacked_regime(s);
   if (s.kernel->is_matrix_unit) return REGIME(matrix_unit);
   if (has_many_rows || !rhs_exceeds(s, tw_l2(core))) return REGIME(resident);
+  // The blocks for a short lhs are narrow, and it would be widened again for each.
+  const bool is_short = m <= core->short_rows && !s.kernel->converts_lhs;
   if (s.request->rhs_layout != TW_ROW_MAJOR) {
-    return m <= core->short_rows ? REGIME(short_lhs_transposed_rhs) : REGIME(medium_lhs_transposed_rhs);
+    return is_short ? REGIME(short_lhs_transposed_rhs) : REGIME(medium_lhs_transposed_rhs);
   }
   if (m <= core->thin_rows) return REGIME(thin_lhs);
-  return m <= core->short_rows ? REGIME(short_lhs) : REGIME(medium_lhs);
+  return is_short ? REGIME(short_lhs) : REGIME(medium_lhs);
 }
 
 // A KC of at most about `most` that leaves no small last block. Unless it is short, it is whole cache lines of lhs.
@@ -145,6 +148,7 @@ TW_INLINE tw_index packed_depth(subject s, tw_index kc) {
 
 TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   // The last rows of a product take several panels at once if they are so few, and want a block with many.
+  // So do weights that are narrower than lhs: see `divides_k`. A widened lhs then serves many columns, too.
   enum { FEWEST_ROWS = 4, THEIR_PANELS = 16 };
   const tw_request *request = s.request;
   const tw_kernel_facts *kernel = s.kernel;
@@ -154,8 +158,8 @@ TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   plan->regime = found.name;
   choice->kc = tw_max(tw_quotient(found.kc_bytes, kernel->lhs_size), 1);
   choice->nc = tw_quotient(found.block_bytes, packed_depth(s, even_kc(s, choice->kc)) * kernel->rhs_size);
-  if (request->rhs_layout == TW_PREPACKED && m <= tw_min(kernel->m0, FEWEST_ROWS) &&
-      (uintptr_t)request->n % kernel->n0) {
+  const bool wants_panels = kernel->rhs_size < kernel->lhs_size || (m <= FEWEST_ROWS && (uintptr_t)request->n % kernel->n0);
+  if (request->rhs_layout == TW_PREPACKED && m <= kernel->m0 && wants_panels) {
     choice->nc = tw_max(choice->nc, THEIR_PANELS * kernel->n0);
   }
   const uint64_t row_bytes = tw_times(k, s.facts->lhs_size) + tw_times(request->n, s.facts->out_size);
@@ -203,6 +207,7 @@ TW_INLINE tw_index variant_of(tw_choice *choice, subject s) {
     variant |= TW_ONE_BLOCK;
   }
   if (choice->strategy == TW_BY_PACKED || !tw_reads_rhs_in_place(s.request, kernel)) variant |= TW_PACKS_RHS;
+  if (s.widens_panels) variant |= TW_PACKS_RHS;
   if (s.request->rhs_layout == TW_PREPACKED) variant |= TW_RHS_IS_PREPACKED;
   if (is_direct || is_streamed) variant |= TW_SHORT_K;
   if (choice->prefetch_steps) variant |= TW_PREFETCHES_STEPS;
@@ -291,13 +296,15 @@ TW_INLINE bool covers(const tw_tuned *tuned, const tw_request *request) {
 }
 
 // The first tuned choice that covers the request and gives the right result.
-TW_INLINE bool find_tuned(tw_choice *choice, const tw_request *request, const tw_facts *facts) {
+TW_INLINE bool find_tuned(tw_choice *choice, const tw_request *request, const tw_facts *facts,
+                          const tw_kernel_facts *owner) {
   bool found = false;
   TW_UNROLLED
   for (tw_index number = 0; number < facts->tuned_count; ++number) {
     const tw_tuned *tuned = &facts->tuned[number];
-    if (!found && covers(tuned, request) &&
-        tw_allows(request, &facts->kernels[tuned->choice.kernel], tuned->choice.strategy)) {
+    const tw_kernel_facts *kernel = &facts->kernels[tuned->choice.kernel];
+    if (!found && covers(tuned, request) && tw_allows(request, kernel, tuned->choice.strategy) &&
+        (!owner || tw_shares_panels(kernel, owner))) {
       *choice = tuned->choice, found = true;
     }
   }
@@ -317,7 +324,11 @@ TW_INLINE void choose_kernel(tw_plan *plan, const tw_request *request, const tw_
   const tw_ranked winner = tw_winner(&ranking, request, facts->core);
   plan->choice.kernel = winner.kernel, plan->cost = tw_cycles_of(winner.cost);
   if (request->rhs_layout == TW_PREPACKED) {
-    plan->kernel_reason = "weights are packed before M is known, for the least product of their size and their time";
+    plan->choice.kernel = tw_reader_of_panels(request, facts, winner.kernel);
+    plan->kernel_reason =
+        plan->choice.kernel == winner.kernel
+            ? "weights are packed before M is known, for the least product of their size and their time"
+            : "lhs has many rows, so widening the weights once takes less time than doing so in each tile";
   } else if (winner.cost == ranking.best.cost) {
     plan->kernel_reason = "it has the least estimated time";
   } else {
@@ -325,12 +336,21 @@ TW_INLINE void choose_kernel(tw_plan *plan, const tw_request *request, const tw_
   }
 }
 
+// The kernel that weights were packed for, if there was a choice. Of the sizes, only N has a say in it.
+TW_INLINE const tw_kernel_facts *owner_of_panels(const tw_request *request, const tw_facts *facts) {
+  if (request->rhs_layout != TW_PREPACKED || facts->kernel_count == 1) return NULL;
+  return &facts->kernels[tw_rank(request, facts).best.kernel];
+}
+
 void tw_plan_dense(tw_plan *result, const tw_request *given, const tw_facts *facts) {
   const tw_request request = tw_at_least_one(*given);
   tw_plan plan = {.kernel_reason = "the tuning file says so", .reason = "the tuning file says so"};
-  const bool is_tuned = facts->tuned_count > 0 && find_tuned(&plan.choice, &request, facts);
+  const tw_kernel_facts *owner = owner_of_panels(&request, facts);
+  const bool is_tuned = facts->tuned_count > 0 && find_tuned(&plan.choice, &request, facts, owner);
   if (!is_tuned) choose_kernel(&plan, &request, facts);
-  const subject s = {&request, facts, facts->core, &facts->kernels[plan.choice.kernel], tw_rhs_bytes(&request, facts)};
+  const tw_kernel_facts *kernel = &facts->kernels[plan.choice.kernel];
+  const subject s = {&request, facts, facts->core, kernel, tw_rhs_bytes(&request, facts),
+                     .widens_panels = owner && kernel->rhs_size > owner->rhs_size};
   if (!is_tuned) choose_strategy(&plan, s);
   if (!plan.choice.kc) choose_blocks(&plan, s);
   plan.variant = variant_of(&plan.choice, s);

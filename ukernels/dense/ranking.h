@@ -84,7 +84,7 @@ TW_INLINE tw_tile_ticks tw_ticks_of_tiles(const tw_core *core, const tw_kernel_f
 // For each element that has to be packed: a vector at a time along memory, or else with a transpose.
 TW_INLINE tw_index tw_rhs_packing_ticks(const tw_request *request, const tw_core *core, const tw_kernel_facts *kernel) {
   if (kernel->along_k) return TW_TICKS_PER_CYCLE;
-  if (request->rhs_layout != TW_ROW_MAJOR) return TW_TICKS_PER_CYCLE / 2;
+  if (request->rhs_layout != TW_ROW_MAJOR && request->rhs_layout != TW_PREPACKED) return TW_TICKS_PER_CYCLE / 2;
   return tw_quotient(kernel->rhs_size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
 }
 
@@ -122,8 +122,9 @@ TW_INLINE uint64_t tw_cost(const tw_request *request, const tw_facts *facts, con
   } else {
     ticks += (uint64_t)n * k * tw_rhs_packing_ticks(request, core, kernel);
   }
-  if (kernel->converts_lhs) {
+  if (kernel->converts_lhs || (!kernel->along_k && (uintptr_t)k % kernel->k0)) {
     ticks += (uint64_t)m * k * tw_quotient(kernel->lhs_size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
+    ticks += m * core->edge_cycles * TW_TICKS_PER_CYCLE;
   }
   return ticks;
 }
@@ -202,6 +203,29 @@ TW_INLINE tw_ranked tw_winner(const tw_ranking *ranking, const tw_request *reque
     return ranking->best;
   }
   return ranking->main;
+}
+
+// Whether a kernel can read the weights that were packed for `owner`: as they are, or widened a block at a time.
+TW_INLINE bool tw_shares_panels(const tw_kernel_facts *kernel, const tw_kernel_facts *owner) {
+  return !kernel->along_k && kernel->n0 == owner->n0 && kernel->k0 == owner->k0 &&
+         (kernel->rhs_size == owner->rhs_size || !owner->converts_rhs);
+}
+
+// A tile that widens weights in its registers does so again for each M0 rows. With many, once in scratch is less.
+TW_INLINE tw_index tw_reader_of_panels(const tw_request *request, const tw_facts *facts, tw_index owner) {
+  const tw_core *core = facts->core;
+  const tw_kernel_facts *panels = &facts->kernels[owner];
+  const tw_index m = tw_size_class(request->m);
+  tw_ranked best = {owner, tw_ticks_of_tiles(core, panels, m, panels->n0).step};
+  TW_UNROLLED
+  for (tw_index number = 0; number < facts->kernel_count; ++number) {
+    const tw_kernel_facts *kernel = &facts->kernels[number];
+    if (kernel->rhs_size <= panels->rhs_size || !tw_shares_panels(kernel, panels)) continue;
+    const uint64_t ticks = tw_ticks_of_tiles(core, kernel, m, kernel->n0).step +
+                           kernel->n0 * kernel->k0 * tw_rhs_packing_ticks(request, core, kernel);
+    if (ticks < best.cost) best = (tw_ranked){number, ticks};
+  }
+  return best.kernel;
 }
 
 #endif

@@ -14,6 +14,7 @@ typedef struct {
   const tw_core *core;
   const tw_kernel_facts *kernel;
   uint64_t rhs_bytes;
+  bool widens_panels;  // the weights were packed for a kernel that reads a narrower type
 } subject;
 
 TW_INLINE bool allows(subject s, tw_strategy strategy) { return tw_allows(s.request, s.kernel, strategy); }

@@ -4,7 +4,6 @@ An operation takes part through the function `planners` of a module `explanation
 """
 
 import argparse
-import dataclasses
 import importlib
 import importlib.util
 import pkgutil
@@ -64,6 +63,8 @@ def _why(plan: Plan, planner: Planner, sizes: Sizes, layouts: tuple[Layout, Layo
     kernel = plan.choice.kernel
     if kernel.tile.isa == GENERIC:
         return f"this is the generic tile. {why_generic(planner.product, planner.target)}"
+    if layouts[1] == Layout.PANELS and plan.packs_rhs:
+        return plan.kernel_reason
     others = [other for other in planner.kernels if other != kernel and plan.cost]
     costs = {other: planner.only(other).untuned().plan(sizes, *layouts).cost for other in others}
     rivals = ", ".join(
@@ -78,10 +79,6 @@ def _why(plan: Plan, planner: Planner, sizes: Sizes, layouts: tuple[Layout, Layo
 def _plan_lines(
     planner: Planner, sizes: Sizes, layouts: tuple[Layout, Layout], threads: int
 ) -> Iterator[str]:
-    if layouts[1] == Layout.PANELS:
-        # Tuning cannot change the tile that weights were packed for.
-        fixed = planner.untuned().plan(sizes, *layouts).choice.kernel
-        planner = dataclasses.replace(planner, tuned=planner.only(fixed).tuned)
     plan = planner.plan(sizes, *layouts, threads=threads, is_interruptible=True)
     kernel, core, product = plan.choice.kernel, planner.core, planner.product
     caches = ", ".join(f"L{level} {core.values[f'l{level}_kib']} KiB" for level in (1, 2, 3))

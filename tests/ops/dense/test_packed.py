@@ -11,7 +11,7 @@ import pytest
 
 import tilewright as tw
 from guarded import guarded
-from products import assert_same, host_products, operand, operands, plans, reference
+from products import assert_same, environment, host_products, lesser_cpus, operand, operands, plans, reference
 from tilewright.ops.dense import packed_rhs
 
 
@@ -29,7 +29,24 @@ def test_every_type_and_any_rows(types):
     for rows in (1, 2, 8, 37):
         with plans() as seen:
             assert_same(tw.matmul(guarded(a[:rows]), weights), reference(a[:rows], b))
-        assert not seen[0].packs_rhs
+        assert not seen[0].packs_rhs or (rows > 8 and seen[0].choice.kernel.rhs.size > b.itemsize)
+
+
+@pytest.mark.parametrize("types", ["f32bf16f32", "f16f16f32", "s8s8s32"])
+def test_many_rows_widen_the_panels_a_block_at_a_time(types):
+    if not (cpu := next((name for name in ("haswell", "cortex-a76") if name in lesser_cpus()), None)):
+        pytest.skip("this CPU has no tiles for these types")
+    if (cpu, types) == ("cortex-a76", "s8s8s32"):
+        pytest.skip("this CPU multiplies bytes as they are")
+    # Several blocks each way, and edges in all three sizes.
+    a, b = operands(types, 301, 531, 1101)
+    with environment(TILEWRIGHT_CPU=cpu), plans(item=(100, 300)) as seen:
+        weights = tw.pack_rhs(b, lhs_dtype=a.dtype)
+        assert weights._panels.dtype == b.dtype
+        for rows in (1, 301):
+            assert_same(tw.matmul(a[:rows], weights), reference(a[:rows], b))
+    sizes = [(plan.choice.kernel.rhs.size, plan.packs_rhs) for plan in seen]
+    assert sizes == [(b.itemsize, False), (2 * b.itemsize, True)]
 
 
 def test_vectors_batches_and_epilogues():

@@ -49,7 +49,7 @@ def _planner(product: Product, target: Target, out: Element) -> DensePlanner:
 @functools.cache
 def _form(product: Product, target: Target, kernel: Kernel) -> Form:
     def planner(out: Element) -> Planner:
-        return tuning.tuned(_planner(product, target, out)).only(kernel)
+        return tuning.tuned(_planner(product, target, out)).for_panels_of(kernel)
 
     lhs = dtypes.dtype_of(product.lhs)
     return Form(product, planner, lhs, f"b was packed with lhs_dtype={lhs}")

@@ -50,6 +50,10 @@ class DensePlanner(Planner):
         """The one whose panels weights are packed into, before any M is known."""
         return plan(self.untuned(), Sizes(1, n, 1), rhs=Layout.PANELS).choice.kernel
 
+    def for_panels_of(self, owner: Kernel) -> Self:
+        """With only the kernels that might read weights which were packed for `owner`."""
+        return self.only(*(each for each in self.kernels if each.shape[1:] == owner.shape[1:]))
+
     def code(self, module: ir.Module, kernel: Kernel) -> str:
         """The address of a kernel's tw_kernel_code."""
         symbols = {

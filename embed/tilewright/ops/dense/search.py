@@ -42,7 +42,8 @@ class Search:
         lhs = Layout.COLUMNS if case.transposed == "a" and min(case.m, case.k) > 1 else Layout.ROWS
         rhs = Layout.COLUMNS if case.transposed == "b" and min(case.k, case.n) > 1 else Layout.ROWS
         if case.prepacked:
-            self.planner = self.planner.only(self.planner.kernel_for_weights(case.n, native_matmul.plan))
+            owner = self.planner.kernel_for_weights(case.n, native_matmul.plan)
+            self.planner = self.planner.for_panels_of(owner)
         self._layouts = lhs, Layout.PANELS if case.prepacked else rhs
         self.key = tuning.key(self.planner.product, *self._layouts, self._sizes)
 
