@@ -63,22 +63,31 @@ class Libxsmm:
     def fused(
         self, matrix: scipy.sparse.csr_array, side: str, accumulate: bool, x: Array, y: Array
     ) -> Iterator[Call]:
-        """Each of its kernels for tensors with fused runs. On the right there are two."""
+        """Each of its kernels for tensors with fused runs: CSR, on the right also CSC, and dense."""
         letter, alpha, beta = self._typed(x, accumulate)
         rows, columns = matrix.shape
-        if side == "left":
-            outer = x.shape[1]
-            sizes, forms = (rows, outer, columns, 0, outer, outer), [matrix]
-        else:
-            sizes, forms = (x.shape[0], columns, rows, rows, 0, columns), [matrix.tocsc(), matrix]
-        for form in forms:
-            blob = np.zeros(256, np.uint8)
-            descriptor = self._call(f"{letter}gemm_descriptor_init", blob, *sizes, alpha, beta, 0, 0)
+        is_left, blob = side == "left", np.zeros(256, np.uint8)
+
+        def described(pitch: int) -> ctypes.c_void_p:
+            """The pitch of a sparse matrix is 0."""
+            if is_left:
+                sizes = (rows, x.shape[1], columns, pitch, x.shape[1], x.shape[1])
+            else:
+                sizes = (x.shape[0], columns, rows, rows, pitch, columns)
+            address = self._call(f"{letter}gemm_descriptor_init", blob, *sizes, alpha, beta, 0, 0)
+            return ctypes.c_void_p(address)
+
+        dense = "create_pgemm_bc_rm" if is_left else "create_pgemm_ac_rm"
+        kernels = [
+            (self._call(dense, described(columns), x.shape[2]), aligned_copy(matrix.toarray(), x.dtype))
+        ]
+        for form in [matrix] if is_left else [matrix.tocsc(), matrix]:
             values = aligned_copy(form.data, x.dtype)
-            starts, indices = form.indptr.astype(np.uint32), form.indices.astype(np.uint32)
-            given = ctypes.c_void_p(descriptor), starts, indices, values, x.shape[2]
-            if kernel := self._call(f"create_x{form.format}_soa", *given):
-                yield (kernel, values, x, y) if side == "left" else (kernel, x, values, y)
+            given = described(0), form.indptr.astype(np.uint32), form.indices.astype(np.uint32), values
+            kernels.append((self._call(f"create_x{form.format}_soa", *given, x.shape[2]), values))
+        for kernel, values in kernels:
+            if kernel:
+                yield (kernel, values, x, y) if is_left else (kernel, x, values, y)
 
     def panel(self, matrix: scipy.sparse.csr_array, accumulate: bool, x: Array, y: Array) -> Iterator[Call]:
         """`fsspmdm`, with ordinary stores and with streaming ones."""

@@ -19,7 +19,7 @@ from tilewright.ops.sparse import schedule
 from tilewright.ops.sparse.kernel import DTYPES, sparse_kernel
 from tilewright.ops.sparse.matrices import canonical
 from tilewright.ops.sparse.vectors import best_unit
-from tilewright.runtime.native import aligned_copy
+from tilewright.runtime.native import Array, aligned_copy
 from tilewright.runtime.native_loops import bind
 from tilewright.support.errors import InputError
 from tilewright.support.report import table
@@ -31,6 +31,8 @@ _FLOPS_PER_LOOP = 2_000_000
 # How far each lap moves the output, in bytes. A small kernel's speed depends on where in their pages
 # its operands lie, because a core takes a load for an earlier store with the same low address bits.
 _SHIFTS = (0, 1344, 2688)
+# NumPy's large arrays start this many bytes into a cache line. So may its small ones, by chance.
+_NUMPY_OFFSET = 16
 
 
 class Operator(NamedTuple):
@@ -40,7 +42,9 @@ class Operator(NamedTuple):
     outer: int
     accumulate: bool = False
     runtime_values: bool = False
-    columns: int | None = None  # of a wide panel; fused runs fill one vector
+    columns: int | None = None  # of a wide panel
+    vectors: int = 1  # that fused runs fill
+    offset: int = 0  # of the tensors from a cache line, in bytes
 
 
 class Speeds(NamedTuple):
@@ -55,6 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pyfr", type=Path, metavar="DIR", help="PyFR's operators: every .mtx file below this folder")
     usual, known = range(2, 7), range(2, 8)
     add("--orders", type=int, nargs="+", default=usual, choices=known, help="of EDGE (default: 2 to 6)")
+    add("--vectors", type=int, default=1, choices=(1, 2), help="that EDGE's runs fill (default: 1)")
+    add("--aligned", action="store_true", help="start EDGE's tensors on a cache line, as NumPy does not")
     add("--columns", type=int, default=960, help="of PyFR's panel, a multiple of 16 (default: 960)")
     add("--dtype", nargs="+", choices=DTYPES, default=DTYPES, help="(default: both)")
     add("--libxsmm", type=Path, metavar="FILE", help=f"libxsmm.so, version 1.17 (default: ${VARIABLE})")
@@ -76,6 +82,7 @@ def edge_cases(folder: Path, order: int) -> Iterator[Operator]:
 
 
 def pyfr_cases(folder: Path, columns: int) -> Iterator[Operator]:
+    """The panels start on a cache line, since LIBXSMM's streaming stores need that."""
     if not (paths := sorted(folder.rglob("*.mtx"))):
         raise InputError(f"{folder}: no .mtx files here")
     for path in paths:
@@ -89,17 +96,22 @@ def _repeated(call: Call, count: int) -> Callable[[], object]:
     return bind(*(each if isinstance(each, int) else each.ctypes.data for each in call), repeats=count)
 
 
+def _placed(values: Array, dtype: np.dtype[np.floating], offset: int) -> Array:
+    skipped = offset // dtype.itemsize
+    return aligned_copy(np.pad(values.ravel(), (skipped, 0)), dtype)[skipped:].reshape(values.shape)
+
+
 class Race:
     """Our kernel for one case, and those of LIBXSMM's that give the right result, on the same operands."""
 
     def __init__(self, case: Operator, dtype: np.dtype[np.floating], peer: Libxsmm) -> None:
-        runs = case.columns or best_unit(Target.host(), dtype).lanes
+        runs = case.columns or case.vectors * best_unit(Target.host(), dtype).lanes
         options = {key: getattr(case, key) for key in ("side", "outer", "accumulate", "runtime_values")}
         kernel = sparse_kernel(case.matrix, runs=runs, dtype=dtype, **options)
         self._flops = 2 * case.matrix.nnz * case.outer * runs
         random = np.random.default_rng(0)
-        x = aligned_copy(random.uniform(-1, 1, kernel.x_shape), dtype)
-        room = aligned_copy(random.uniform(-1, 1, prod(kernel.y_shape) + max(_SHIFTS)), dtype)
+        x = _placed(random.uniform(-1, 1, kernel.x_shape), dtype, case.offset)
+        room = _placed(random.uniform(-1, 1, prod(kernel.y_shape) + max(_SHIFTS)), dtype, case.offset)
         self._y = y = room[: -max(_SHIFTS)].reshape(kernel.y_shape)
         before, dense = y.copy(), case.matrix.toarray()
         product = np.tensordot(dense, x, 1) if case.side == "left" else dense.T @ x
@@ -151,7 +163,10 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"--columns must be a multiple of 16 for LIBXSMM, not {arguments.columns}")
     families = {}
     if arguments.edge:
-        families["EDGE"] = [case for order in arguments.orders for case in edge_cases(arguments.edge, order)]
+        layout = {"vectors": arguments.vectors, "offset": 0 if arguments.aligned else _NUMPY_OFFSET}
+        edge = [case for order in arguments.orders for case in edge_cases(arguments.edge, order)]
+        for family, side in (("EDGE K1", "left"), ("EDGE K2", "right")):
+            families[family] = [case._replace(**layout) for case in edge if case.side == side]
     if arguments.pyfr:
         families["PyFR"] = list(pyfr_cases(arguments.pyfr, arguments.columns))
     if not families:
