@@ -5,11 +5,10 @@ from .product import SparseProduct
 # These two are fitted. With its own L2 and streams in their place, Zen 3 gets slower layouts for wide panels.
 _CACHE_BYTES = 1 << 20
 _STREAMS = 16  # the rows that hardware can fetch ahead in at once
-_WINDOW = 200  # the instructions among which a core finds independent work
+_WINDOW = 100  # the instructions among which a core finds independent work: its schedulers hold no more
 _ISSUED = 6  # instructions in a cycle
 _ADDITION = 0.25  # of a multiply-add, as many cores have separate adders
 _SHARPNESS = 4
-_STALL = 0.3  # cycles for each 32 bytes of a store that follows another
 _LOOP = 2  # instructions that each trip adds
 
 
@@ -47,7 +46,7 @@ def cycles(
 
 def stall(stores: int, vector_bytes: int) -> float:
     """The cycles in which arithmetic waits behind this many stores in a row."""
-    return _STALL * (stores - 1) * max(1, vector_bytes // 32)
+    return (0.6 if vector_bytes >= 64 else 0.1) * (stores - 1)
 
 
 def distance(product: SparseProduct, rows: int) -> float:

@@ -21,6 +21,8 @@ from .writer import Register, Writer
 Subset = tuple[int, ...]  # places in a group
 _Reader = Callable[[], str]  # writes the reading of a table's next item
 _LOOP_CYCLES = 2
+# In loads. Many vectors of a NumPy array lie across two cache lines, which so short a loop cannot hide.
+_SPLIT_LOAD = 2
 _CACHE_LINE = 64
 
 
@@ -90,7 +92,7 @@ class Looped:
             groups, reach = len(alike.groups), alike.inputs_by_reach
             far = distance(product, alike.height + (0 if self.packs else reach.total() // groups))
             total += groups * (alike.height * width * far + _LOOP_CYCLES * (len(alike.subsets) + 1))
-            loads = width * (1 if self.packs else far)
+            loads = width * (1 if self.packs else max(far, _SPLIT_LOAD))
             for rows, count in reach.items():
                 total += count * trip(multiplies=rows * width, loads=loads, scalars=rows + 1)
         return total

@@ -15,6 +15,7 @@ from .writer import Register, Writer
 _REACH = 128  # bytes that the shortest address offset spans, either way
 _SLACK = 8  # one register in this many is left to LLVM's scheduler, which otherwise spills
 _PASS_CYCLES = 3
+_RELOAD_CYCLES = 0.2  # for a group that loads its outputs right after the stores of the last
 _LOOKUP_CYCLES = 2  # to read an index, make an address of it, and often spill that
 
 
@@ -86,6 +87,7 @@ class Unrolled:
         )
         if not product.is_wide:
             trip += sum(stall(len(group) * width, size) for group in each.pattern)
+            trip += _RELOAD_CYCLES * len(each.pattern) if product.accumulate else 0
         return nest.trips * trip + nest.blocks * (
             len(held) / 2 + _LOOKUP_CYCLES * each.lookups + _PASS_CYCLES
         )
