@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.library import Element, Library, Product
 from tilewright.runtime import dtypes
+from tilewright.runtime.arrays import broadcast_shape
 
 from .weights import Form
 
@@ -27,7 +28,7 @@ def result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     if a[-1] != depth:
         raise ValueError(f"cannot multiply {a} by {b}: a has {a[-1]} columns and b has {depth} rows")
     try:
-        batch = np.broadcast_shapes(a[:-2], b[:-2]) if len(b) > 2 else a[:-2]
+        batch = broadcast_shape(a[:-2], b[:-2]) if len(b) > 2 else a[:-2]
     except ValueError:
         raise ValueError(f"cannot multiply {a} by {b}: the batch shapes do not broadcast") from None
     return (*batch, *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))

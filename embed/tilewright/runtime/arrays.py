@@ -1,6 +1,7 @@
 """From whatever users pass to arrays that the kernels can address."""
 
 import contextlib
+import itertools
 import sys
 from typing import Any
 
@@ -73,6 +74,14 @@ def addressable(array: Array) -> Array:
     if array.flags.aligned and array.dtype.isnative:
         return array
     return array.astype(array.dtype.newbyteorder("="))
+
+
+def broadcast_shape(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+    """As `np.broadcast_shapes`, which takes only half the axes that an array may have."""
+    pairs = [*itertools.zip_longest(reversed(first), reversed(second), fillvalue=1)][::-1]
+    if any(one != other and 1 not in (one, other) for one, other in pairs):
+        raise ValueError(f"{first} and {second} do not broadcast")
+    return tuple(other if one == 1 else one for one, other in pairs)
 
 
 def filled(to: Array, source: ArrayLike) -> Array:

@@ -292,6 +292,13 @@ def test_values_for_all_elements_or_for_each(kernel, leading):
     assert_close(kernel(x), each_reference(x))
 
 
+def test_values_broadcast_over_as_many_axes_as_an_array_has(kernel):
+    x, values = random((2, 1, 2, 3, 4)), random((3, 5), seed=1)
+    y = kernel(x.reshape((1,) * 59 + x.shape), values=values)
+    assert y.shape == (1,) * 59 + (2, 3, 2, 4, 4)
+    assert np.array_equal(y.squeeze(), kernel(x, values=values))
+
+
 def test_an_explicit_zero_takes_a_value():
     matrix = scipy.sparse.coo_array(([1.0, 0, 1], ([1, 0, 1], [0, 1, 0])))
     kernel = tw.sparse_kernel(matrix, side="left", runs=1, outer=1, runtime_values=True)
@@ -499,6 +506,7 @@ def test_bad_options(options, error, message):
         ({"values": [1e300] * 5}, ValueError, "values holds a number that is too large for float32"),
         ({"values": [1j] * 5}, TypeError, "values is complex"),
         ({"x": random((3, 2, 3, 4)), "values": random((2, 5))}, ValueError, "leading axes"),
+        ({"values": np.ones((1,) * 62 + (5,))}, ValueError, "64"),
     ],
 )
 def test_bad_calls(kernel, arguments, error, message):

@@ -11,7 +11,7 @@ from tilewright.compiler import jit
 from tilewright.machine.cores import host_core
 from tilewright.machine.target import Target
 from tilewright.runtime import blas_threads, native
-from tilewright.runtime.arrays import as_array, as_view, filled, overlaps_itself
+from tilewright.runtime.arrays import as_array, as_view, broadcast_shape, filled, overlaps_itself
 from tilewright.runtime.native import Array, Struct
 from tilewright.support.errors import InputError
 
@@ -68,7 +68,7 @@ class Caller:
         if given_values is not None:
             values = self._input("values", given_values, (self._nnz,), exact=False)
             try:
-                leading = np.broadcast_shapes(leading, values.shape[:-1])
+                leading = broadcast_shape(leading, values.shape[:-1])
             except ValueError:
                 raise InputError(
                     f"the leading axes of values {values.shape} do not fit x {x.shape}"
