@@ -1,6 +1,6 @@
 # Element types, and the products of them that the library computes.
 #
-# `code` is the value in a call's flags, and never changes. Codes below 0x80 are IREE's.
+# `code` is the value in a call's flags, and never changes. Codes below 0x80 are IREE's, and those from 0xe0 are users'.
 # `c` is how an element is stored. `to` lists its conversions: C on a vector $x, where `cast` is
 # C's own conversion. Those under `exact` lose nothing, so packing may apply them.
 elements:

@@ -96,7 +96,9 @@ def test_edges_and_several_blocks(sizes):
 
 
 @slow
-@pytest.mark.parametrize("types", ["f64f64f64", "s8s8s32", "u8s8s32", "f16f16f32", "bf16bf16f32"])
+@pytest.mark.parametrize(
+    "types", ["f64f64f64", "s8s8s32", "u8s8s32", "f16f16f32", "bf16bf16f32", "f32bf16f32", "s32s32s32"]
+)
 def test_other_types(types):
     product = host_products()[types]
     schedule = schedule_of(13, 35, 27, product.lhs.numpy, product.rhs.numpy, product.sum.numpy)

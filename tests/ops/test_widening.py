@@ -26,6 +26,16 @@ def test_integer_sums_do_not_wrap_on_their_way_to_a_float(dtype):
             assert_same(tw.matmul(lhs, rhs, out=out), exact(lhs, b).astype(dtype))
 
 
+def test_int32_wraps_as_numpy_does_but_not_on_its_way_to_a_float():
+    a, b = operands("s32s32s32", 5, 21, 40)
+    assert_same(tw.matmul(a, b), a @ b)
+    for lhs, rhs in ((a >> 12, b >> 12), (a >> 20, b >> 20)):
+        assert_same(tw.matmul(lhs, rhs, out_dtype=F64), exact(lhs, rhs).astype(F64))
+    # Its magnitude is no int32, and must not cancel the others'.
+    least = np.array([-(2**31), 2**31 - 1, 1], np.int32)
+    assert tw.matmul(least, np.array([-1, 1, 1], np.int32), out_dtype=F64) == 2**32
+
+
 def test_a_long_k_of_8_bit_integers():
     a = np.full(140_000, -128, np.int8)
     assert tw.matmul(a, a, out_dtype=F64) == 140_000 << 14

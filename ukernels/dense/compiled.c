@@ -19,6 +19,15 @@ TW_INLINE tw_index kernel_for_vector(const tw_request *request, const tw_facts *
   return 2 * tw_cost(request, facts, &facts->kernels[main]) > 3 * found.cost ? found.kernel : main;
 }
 
+// Compiled code has one kernel for its weights. So they are stored wider, if that saves enough time at a known M.
+TW_INLINE tw_index kernel_for_weights(const tw_request *request, const tw_facts *facts, tw_index owner) {
+  const tw_index reader = tw_reader_of_panels(request, facts, owner);
+  const tw_kernel_facts *narrow = &facts->kernels[owner], *wide = &facts->kernels[reader];
+  const uint64_t ticks = tw_ticks_of_tiles(facts->core, narrow, TW_LARGE, TW_LARGE).step;
+  const uint64_t least_gain = ticks / TW_WHOLE_SHARE * facts->core->least_gain_share;
+  return tw_ticks_of_tiles(facts->core, wide, TW_LARGE, TW_LARGE).step + least_gain < ticks ? reader : owner;
+}
+
 TW_INLINE tw_index known_or(tw_index known, tw_index otherwise) { return known == TW_UNKNOWN ? otherwise : known; }
 
 void tw_choose_kernels(tw_kernel_set *set, const tw_request *known, const tw_facts *facts) {
@@ -27,7 +36,8 @@ void tw_choose_kernels(tw_kernel_set *set, const tw_request *known, const tw_fac
   large.k = known_or(known->k, TW_LARGE);
   large.batch = known_or(known->batch, 2);
   large = tw_at_least_one(large);
-  const tw_index main = winner(&large, facts).kernel;
+  tw_index main = winner(&large, facts).kernel;
+  if (known->rhs_layout == TW_PREPACKED && known->m != TW_UNKNOWN) main = kernel_for_weights(&large, facts, main);
   *set = (tw_kernel_set){main, main, main};
   if (known->rhs_layout == TW_PREPACKED) return;
   tw_request row = large, column = large;
