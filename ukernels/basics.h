@@ -24,7 +24,7 @@ TW_INLINE tw_index tw_power_of_two_from(uint32_t a) { return a > 1 ? (tw_index)2
 // The size of the fewest equal parts of at most `most`, rounded up to a `multiple`. It is at least one multiple.
 TW_INLINE tw_index tw_even_block(tw_index whole, tw_index most, tw_index multiple) {
   const tw_index units = tw_ceil_div(whole, multiple);
-  if (units * multiple <= most) return units * multiple;
+  if ((uintptr_t)(units * multiple) <= (uintptr_t)most) return units * multiple;
   return tw_ceil_div(units, tw_ceil_div(units, tw_max(tw_quotient(most, multiple), 1))) * multiple;
 }
 

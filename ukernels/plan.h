@@ -27,6 +27,7 @@ typedef struct {
   tw_index atom_m, atom_n, atom_ticks;  // one multiply instruction's share of the tile, and its time on this core
   tw_index along_k;                     // its vectors run along K, and not along N
   tw_index is_matrix_unit;
+  tw_index pass_steps;                  // the rows of rhs that its streaming kernel reads at once, or 0 if it has none
   tw_index lhs_size, rhs_size;          // bytes in an element, as it reads them
   tw_index converts_lhs, converts_rhs;  // the operand has another type, which packing widens
   tw_index needs_lhs_panels, needs_rhs_panels;
@@ -83,6 +84,11 @@ typedef void tw_planner(tw_plan *, const tw_request *, const tw_facts *);
 TW_INLINE tw_layout tw_layout_of(tw_index rows, tw_index columns, tw_index down, tw_index across, tw_index size) {
   if (across == size || columns <= 1) return TW_ROW_MAJOR;
   return down == size || rows <= 1 ? TW_COLUMN_MAJOR : TW_STRIDED;
+}
+
+// A single column that is contiguous counts as column-major, since any kernel can then read it in place.
+TW_INLINE tw_layout tw_rhs_layout_of(tw_index k, tw_index n, tw_index down, tw_index across, tw_index size) {
+  return n == 1 && (down == size || k <= 1) ? TW_COLUMN_MAJOR : tw_layout_of(k, n, down, across, size);
 }
 
 // Broadcast operands can be so large that an estimate would overflow. It stops here, with room for sums.

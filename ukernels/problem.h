@@ -11,15 +11,15 @@ typedef struct {
   tw_index item_batch, item_m, item_n;
   // It takes NC columns of rhs at a time, KC of their depth, and past those MC rows of lhs.
   tw_index mc, nc, kc;
-  // Offsets in scratch memory, which starts with the packed rhs. If sums_offset is negative, the sums of
+  // Offsets in scratch memory, which starts with the packed rhs or a streaming kernel's sums. If sums_offset is negative, the sums of
   // unfinished blocks wait in `out`.
   tw_index lhs_offset, sums_offset;
-  tw_index prefetch_lhs, prefetch_rhs;
+  tw_index prefetch_lhs, prefetch_rhs, spreads_passes;
 } tw_blocks;
 
 // The part of a plan that is compiled in. As constants, its members remove all the code that they rule out.
 typedef struct {
-  tw_kernel *kernel;
+  tw_kernel *kernel, *streaming_kernel;  // the second runs in place of the first, unless it is null
   tw_index m0, n0, k0;  // the rows, the columns and the depth that the kernel reads as one piece
   tw_index flags;
   // Bytes in an element: as the kernel reads it, of a sum, and of the output.

@@ -1,6 +1,8 @@
 // `tw.matmul`: NumPy's rules in front of a product. No Python runs between here and the kernels.
 #include "matmul.h"
 
+#include "dense/loops.h"
+
 // The steps follow in the order of tw_epilogue, up to the bounds of clamp, which come as one pair.
 enum { A, B, ACC, OUT, OUT_DTYPE, THREADS, IS_IN_RANGE, FIRST_STEP };
 #define PLACE_OF(step) (offsetof(tw_epilogue, step) / sizeof(void *))
@@ -118,6 +120,10 @@ static const void *read_per_column(call *call, matmul *self, object *given, obje
   return tw_broadcast(&x, shape, 2, 0) && tw_require_rows(call, &x) ? x.data : NULL;
 }
 
+TW_INLINE object *dtype_of_step(const product_record *record, word step) {
+  return record->sum_steps >> step & 1 ? record->sum_dtype : record->value_dtype;
+}
+
 static bool read_steps(call *call, matmul *self, object *const steps[STEPS]) {
   const product_record *record = self->product.record;
   const void **operands = (const void **)&self->product.problem.epilogue;
@@ -126,7 +132,7 @@ static bool read_steps(call *call, matmul *self, object *const steps[STEPS]) {
   for (word step = 0; step < STEPS; ++step) {
     operands[step] = NULL;
     if (steps[step] == py.none) continue;
-    object *dtype = record->sum_steps >> step & 1 ? record->sum_dtype : record->value_dtype;
+    object *dtype = dtype_of_step(record, step);
     if (record->column_steps >> step & 1) {
       if (!(operands[step] = read_per_column(call, self, steps[step], dtype))) return false;
       continue;
@@ -162,15 +168,30 @@ TW_INLINE tw_layout layout_of(const operand *x) {
   return tw_layout_of(x->shape[down], x->shape[across], x->strides[down], x->strides[across], x->size);
 }
 
-static bool transposing_pays(const operand *lhs, const operand *out) {
-  const word k = lhs->shape[lhs->rank - 1], n = out->shape[out->rank - 1];
-  // A column-major matrix times a vector is then read along its memory.
-  if (n == 1) return layout_of(lhs) == TW_COLUMN_MAJOR;
-  // It saves transposing the result. Unless lhs is column-major too, it costs transposing that, which is faster.
-  return layout_of(out) == TW_COLUMN_MAJOR && (layout_of(lhs) == TW_COLUMN_MAJOR || k <= 2 * n);
+// An operand for each column would be one for each row, which the kernels lack. So there must be just one column.
+static bool is_better_transposed(const product *product, const operand *out) {
+  const operand *lhs = &product->matrices[LHS];
+  const word m = out->shape[out->rank - 2], n = out->shape[out->rank - 1], k = lhs->shape[lhs->rank - 1];
+  return product->record->may_transpose && (n == 1 || !product->record->column_steps) &&
+         tw_transposing_pays(m, n, k, layout_of(lhs), layout_of(out));
 }
 
-// The transposed result is the product of the transposed sides, in the other order.
+// Gives the value of the one column to each of `columns`.
+static bool repeat_column_steps(call *call, product *product, word columns) {
+  const product_record *record = product->record;
+  const void **operands = (const void **)&product->problem.epilogue;
+  TW_ROLLED
+  for (word step = 0; step < STEPS; ++step) {
+    if (!(record->column_steps >> step & 1)) continue;
+    operand x;
+    x.data = (char *)operands[step], x.dtype = dtype_of_step(record, step), x.size = facts_of(x.dtype)->size;
+    x.rank = 2, x.shape[0] = 1, x.shape[1] = columns, x.strides[0] = x.strides[1] = 0;
+    if (!tw_require_rows(call, &x)) return false;
+    operands[step] = x.data;
+  }
+  return true;
+}
+
 static void transpose_product(operand *x, operand *out) {
   operand lhs;
   tw_assign(&lhs, &x[LHS]), tw_assign(&x[LHS], &x[RHS]), tw_assign(&x[RHS], &lhs);
@@ -189,7 +210,7 @@ static bool may_store_to_out(matmul *self) {
   } else if (x[ADDEND].data) {
     note_input(self, &x[ADDEND]);
   }
-  return !self->out_overlaps && layout_of(out) == TW_ROW_MAJOR && !tw_may_overlap_itself(out);
+  return !self->out_overlaps && !tw_may_overlap_itself(out);
 }
 
 // `out` is the caller's, or else a new result.
@@ -197,20 +218,24 @@ static bool multiply(call *call, matmul *self, operand *out) {
   product *product = &self->product;
   operand *x = product->matrices;
   if (!tw_count(out->shape, out->rank)) return true;
-  if (product->record->may_transpose && transposing_pays(&x[LHS], out)) transpose_product(x, out);
+  if (is_better_transposed(product, out)) {
+    transpose_product(x, out);
+    if (!repeat_column_steps(call, product, out->shape[out->rank - 1])) return false;
+  }
   product->must_finish = false;
-  const bool is_direct = out == &x[RESULT] || may_store_to_out(self);
+  const bool is_direct = layout_of(out) == TW_ROW_MAJOR && (!self->given_out.data || may_store_to_out(self));
   if (x[ADDEND].data && !tw_require_rows(call, &x[ADDEND])) return false;
   if (is_direct) {
     if (out != &x[RESULT]) tw_assign(&x[RESULT], out);
     return tw_run_product(call, product);
   }
-  operand temporary;
+  operand result, temporary;
+  tw_assign(&result, out);
   if (!tw_allocate_temporary(call, &temporary, out->dtype, out->shape, out->rank)) return false;
   tw_assign(&x[RESULT], &temporary);
   product->must_finish = false;
   if (!tw_run_product(call, product)) return false;
-  tw_copy(out, &temporary);
+  tw_copy(&result, &temporary);
   return true;
 }
 

@@ -119,7 +119,7 @@ bool tw_run_product(call *call, product *product) {
   tw_request request = {
       .m = p->m, .n = p->n, .k = p->k, .batch = p->batch,
       .lhs_layout = tw_layout_of(p->m, p->k, p->lhs_stride_m, p->lhs_stride_k, x[LHS].size),
-      .rhs_layout = tw_layout_of(p->k, p->n, p->rhs_stride_k, p->rhs_stride_n, x[RHS].size),
+      .rhs_layout = tw_rhs_layout_of(p->k, p->n, p->rhs_stride_k, p->rhs_stride_n, x[RHS].size),
       .threads = product->threads ? product->threads : record->threads,
       .is_interruptible = true,
   };

@@ -13,7 +13,7 @@ typedef struct {
   object *variants;  // the address of a tw_workgroup, by a plan's `variant`
   object *sum_dtype, *value_dtype, *out_dtype;
   word column_steps, sum_steps;  // a bit for each step whose operand is per column, and has the type of the sums
-  word may_transpose;            // the two sides have one type, and no step is per column
+  word may_transpose;            // the two sides are arrays of one type
   word most_depth;               // past this K, Python must first vouch for the range of the sums
   word threads, follows_limit;   // unless the call gives its own
 } product_record;

@@ -67,6 +67,9 @@ class Tile:
     # Multiply-adds in a cycle, and the function that runs its atom alone, if the library has one.
     peak: float = 1
     peak_loop: str | None = None
+    # The same tile for a rhs that is streamed, and the rows of that which it reads at once.
+    streaming_kernel: str | None = None
+    pass_steps: int = 0
     registers: int = 0
     derived: bool = False
     needs_lhs_panels: bool = False
@@ -126,6 +129,13 @@ class Library:
     @lazy.attribute
     def tiles(self) -> dict[str, Tile]:
         return {entry["name"]: Tile(**_frozen(entry)) for entry in self._entries}
+
+    @lazy.attribute
+    def tile_of(self) -> dict[str, Tile]:
+        """By the name of any of its functions."""
+        return self.tiles | {
+            each.streaming_kernel: each for each in self.tiles.values() if each.streaming_kernel
+        }
 
     @lazy.attribute
     def entry_points(self) -> tuple[str, ...]:

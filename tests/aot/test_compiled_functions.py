@@ -61,7 +61,7 @@ def test_narrow_weights_are_packed_as_a_dot_kernel_reads_them(types, n, target):
 def test_small_skinny_and_large_sizes_get_plans_of_their_own():
     """Only a large one packs, and so misses its scratch memory."""
     compiled, calls = dynamic(), []
-    for shape in ((16, 16, 16), (1, 700, 700), (700, 1, 700), (300, 700, 700)):
+    for shape in ((16, 16, 16), (1, 700, 12), (700, 1, 700), (300, 700, 700)):
         sizes = sizes_of(shape)
         calls.append(("", sizes | compiled.arrays(sizes) | {"scratch": 0}))
     assert [status & 0xFF for status in compiled.run(*calls)] == [0, 0, 0, NO_SCRATCH]

@@ -24,6 +24,8 @@ def _entry(tile: Tile) -> dict[str, Any]:
         "per_cycle": tile.atom.per_cycle,
         "peak": tile.peak,
         "peak_loop": tile.peak_loop,
+        "streaming_kernel": tile.streaming_kernel,
+        "pass_steps": tile.pass_steps,
         "registers": tile.registers,
         "derived": tile.derived,
         "needs_lhs_panels": tile.needs_lhs_panels,

@@ -16,6 +16,12 @@ def flipped(lanes: int, bits: int) -> list[int]:
     return [lane ^ bits for lane in range(lanes)]
 
 
+def halves(lanes: int, run: int, half: int) -> list[int]:
+    """Lane numbers for the first or the second half of each `run` lanes, from two vectors in turn."""
+    starts = (side + start + half * run // 2 for start in range(0, lanes, run) for side in (0, lanes))
+    return [start + lane for start in starts for lane in range(run // 2)]
+
+
 def concatenate(vectors: Sequence[str], lanes: int) -> str:
     """Join a power of two of vectors, of `lanes` lanes each."""
     if len(vectors) == 1:

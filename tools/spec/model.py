@@ -255,6 +255,9 @@ class Tile:
     any_width: bool = False
     # The function that runs its atom alone, to time it.
     peak_loop: str | None = None
+    # The same tile for a rhs that is streamed, and the rows of that which it reads at once.
+    streaming_kernel: str | None = None
+    pass_steps: int = 0
     # What only its architecture's back end reads, from the manifest.
     details: Mapping[str, Any] = field(default_factory=dict, compare=False)
 

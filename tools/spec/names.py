@@ -19,6 +19,10 @@ def generic_tile(types: str) -> str:
     return tile("mmt4d", types, "any", GENERIC)
 
 
+def streaming(kernel: Named) -> str:
+    return f"{kernel.name}_streaming"
+
+
 def peak(types: str, atom: str, isa: str) -> str:
     return f"tw_peak_{types}_{atom}_{isa}"
 

@@ -4,6 +4,12 @@ isa: neon
 types: f32f32f32
 tiles: [8x8x1, 8x12x1, 6x16x1]
 ---
+op: matmul
+arch: arm_64
+isa: neon
+types: f32f32f32
+tiles: [1x32x1, 2x32x1]
+---
 op: mmt4d
 arch: arm_64
 isa: neon

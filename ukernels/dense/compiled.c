@@ -182,7 +182,9 @@ TW_INLINE int32_t plan_and_run(const tw_problem *given, tw_index id, tw_index co
   const bool short_k = plan.variant & TW_SHORT_K;
   const bool has_steps = facts->core->prefetches_steps && !facts->kernels->is_matrix_unit && !facts->kernels->along_k;
   const bool steps_take_packed = has_steps && tw_allows(&request, facts->kernels, TW_BY_DIRECT);
-  if (has_steps && (plan.choice.prefetch_steps || (steps_take_packed && !short_k))) {
+  if (tw_may_stream(&request, facts->core, facts->kernels) && plan.variant & TW_STREAMING_KERNEL) {
+    run(p, &plan, variant_with(true, &request, facts) | TW_STREAMING_KERNEL, id, count, scratch, c);
+  } else if (has_steps && (plan.choice.prefetch_steps || (steps_take_packed && !short_k))) {
     run(p, &plan, variant_with(short_k, &request, facts) | TW_PREFETCHES_STEPS, id, count, scratch, c);
   } else {
     run(p, &plan, variant_with(short_k || steps_take_packed, &request, facts), id, count, scratch, c);
@@ -225,7 +227,9 @@ int32_t tw_run_if_small(const tw_problem *given, const tw_case *c) {
   const tw_request request = request_for(&p, c, 1);
   tw_index variant = (variant_with(true, &request, facts) & ~TW_PACKS_LHS_ROWS) | TW_SHORT_K;
   // Rows would take too much of the stack.
-  if (kernel->converts_lhs || (kernel->k0 > 1 && !kernel->along_k)) variant |= TW_PACKS_LHS_PANELS;
+  if (kernel->converts_lhs || (kernel->along_k ? c->lhs_layout != TW_ROW_MAJOR : kernel->k0 > 1)) {
+    variant |= TW_PACKS_LHS_PANELS;
+  }
   const tw_index depth = tw_round_up(p.k, kernel->k0);
   const tw_index rhs_bytes = variant & TW_PACKS_RHS ? depth * tw_round_up(p.n, kernel->n0) * kernel->rhs_size : 0;
   const tw_index lhs_bytes = variant & TW_PACKS_LHS_PANELS ? depth * kernel->m0 * kernel->lhs_size : 0;

@@ -138,6 +138,8 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
       .reduce_count = reduced_at_once,
       .lhs_reduce_stride = p->lhs_stride_reduce,
       .rhs_reduce_stride = p->rhs_stride_reduce,
+      .tile_sums = scratch,
+      .spreads_passes = p->blocks.spreads_passes,
       .output = {.partial_stride = sums_stride, .out_stride = p->out_stride_m, .epilogue = p->epilogue,
                  .first_column = column},
   };
@@ -173,7 +175,11 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
       block.output.addend_stride = addend_stride;
       block.output.partial = last ? NULL : sums + i * sums_stride;
       block.output.out = out + i * p->out_stride_m;
-      v->kernel(&block, (uint32_t)v->flags);
+      if (v->streaming_kernel) {
+        v->streaming_kernel(&block, (uint32_t)v->flags);
+      } else {
+        v->kernel(&block, (uint32_t)v->flags);
+      }
       if (last_rows) break;
     }
     if (last || tw_interrupted(p->interrupt, k, k + block.depth, scratch)) return;
@@ -217,6 +223,7 @@ tw_variant tw_specialise_dense(tw_problem *p, const tw_facts *facts, const tw_ke
   } else if (!(variant & TW_PACKS_RHS)) {
     *(along_k ? &p->rhs_stride_k : &p->rhs_stride_n) = facts->rhs_size;
   }
+  if (variant & TW_ONE_TILE) p->m = kernel->m0, p->n = kernel->n0;
   // The loop over a block of this size folds away.
   const bool prefetches_nothing = along_k || variant & TW_PREFETCHES_NO_BLOCKS;
   if (!packs_lhs && (variant & TW_SHORT_K || prefetches_nothing)) p->blocks.mc = INTPTR_MAX;
@@ -226,6 +233,7 @@ tw_variant tw_specialise_dense(tw_problem *p, const tw_facts *facts, const tw_ke
   if (variant & TW_ONE_BLOCK || !facts->converts_sums) p->blocks.sums_offset = -1;
   return (tw_variant){
       .kernel = code->kernel,
+      .streaming_kernel = variant & TW_STREAMING_KERNEL ? code->streaming_kernel : NULL,
       // Vectors along K read whole rows and columns.
       .m0 = along_k ? 1 : kernel->m0,
       .n0 = along_k ? 1 : kernel->n0,
@@ -252,6 +260,7 @@ void tw_dense_workgroup(const tw_problem *problem, tw_index id, tw_index count, 
   tw_item item;
   TW_ROLLED
   for (uintptr_t number = id; tw_find_item(&item, &p, number); number += count) {
+    if (variant & TW_ONE_TILE) item.row = item.column = 0, item.rows = p.m, item.columns = p.n;
     TW_ROLLED
     for (tw_index index = item.first; index < item.end; ++index) {
       if (v.short_k && p.blocks.prefetch_lhs) prefetch_later_lhs(&p, index);

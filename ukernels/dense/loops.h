@@ -20,16 +20,22 @@ enum {
   TW_ONE_BLOCK = 1 << 7,
   TW_PREFETCHES_STEPS = 1 << 8,
   TW_PREFETCHES_NO_BLOCKS = 1 << 9,
-  TW_KERNEL_SHIFT = 10,
+  TW_STREAMING_KERNEL = 1 << 10,
+  TW_ONE_TILE = 1 << 11,
+  TW_KERNEL_SHIFT = 12,
 };
 
 // The code that a kernel's variants may call. The packers widen to the types that the kernel reads.
 typedef struct {
-  tw_kernel *kernel;
+  tw_kernel *kernel, *streaming_kernel;
   tw_packer *pack_lhs, *pack_rhs;
 } tw_kernel_code;
 
 tw_planner tw_plan_dense;
+
+// The transposed result is the product of the transposed sides, in the other order. A front end that sees strides at
+// run time asks this before it plans, if both sides have one type. The last two are layouts.
+tw_index tw_transposing_pays(tw_index m, tw_index n, tw_index k, tw_index lhs, tw_index out);
 
 // The variant of a plan with this strategy and the first kernel, if it does not prefetch its steps.
 tw_index tw_dense_variant(const tw_request *, const tw_facts *, tw_strategy);

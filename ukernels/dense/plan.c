@@ -2,7 +2,7 @@
 // order in which they are tried, and their numbers come from the core.
 #include "dense/subject.h"
 
-enum { PAGE = 4096 };
+enum { PAGE = 4096, FEWEST_PASSES = 4 };
 
 // Whether the tile should ask for its next steps of rhs. A matrix unit has no time between steps to do so.
 TW_INLINE bool prefetches_steps(subject s) {
@@ -42,7 +42,7 @@ TW_INLINE void choose_strategy(tw_plan *plan, subject s) {
   if (is_wide && !rhs_exceeds(s, tw_l2(core) / 2) && m <= direct_rows) {
     return decide(plan, TW_BY_DIRECT, "rhs fits in L2, and the tile is wide enough to read it from there as it lies");
   }
-  tw_index streamed_rows = core->streamed_rows;
+  tw_index streamed_rows = narrow_streamed_rows(s);
   if (is_wide) streamed_rows = goes_down_columns(s) ? core->short_rows : 4 * core->streamed_rows;
   if (allows(s, TW_BY_STREAMED) && m <= streamed_rows && !fits_l1) {
     return decide(plan, TW_BY_STREAMED, "lhs has few rows, so rhs is read once, a few rows at a time");
@@ -72,9 +72,21 @@ TW_INLINE void streamed_blocks(tw_choice *choice, subject s) {
     choice->nc = tw_quotient(tw_l1(core) / 2, choice->kc * kernel->rhs_size);
     return;
   }
-  // Rows that are whole pages apart compete for one set of L1, which tells if they are read twice.
-  const tw_index sets = one_pass ? PAGE : tw_quotient(PAGE, row_alignment(s));
-  choice->kc = core->streams * (is_near ? tw_max(tw_min(sets, MOST_DEPTH_IN_STREAMS), 2) : 1);
+  if (s.request->n <= kernel->n0) {
+    // The tile goes straight down its one panel.
+    choice->kc = tw_quotient(TW_MOST_KC_BYTES, kernel->lhs_size), choice->nc = kernel->n0;
+    return;
+  }
+  // Rows that are whole pages apart compete for one set of L1.
+  const tw_index sets = tw_quotient(PAGE, row_alignment(s));
+  if (tw_may_stream(s.request, core, kernel)) {
+    const bool suits_deep_blocks = sets >= MOST_DEPTH_IN_STREAMS || !rhs_exceeds(s, tw_l2(core));
+    if (m <= core->memory_bound_rows || !is_near || !suits_deep_blocks) {
+      choice->kc = kernel->pass_steps, choice->nc = tw_quotient(tw_l2(core) / 2, tile_sums_per_column(s));
+      return;
+    }
+  }
+  choice->kc = core->streams * (is_near ? tw_max(tw_min(one_pass ? PAGE : sets, MOST_DEPTH_IN_STREAMS), 2) : 1);
   // The sums of a strip take a quarter of L2.
   choice->nc = tw_quotient(tw_l2(core) / 4, m * s.facts->sum_size);
   choice->prefetch_rhs = is_far;
@@ -176,6 +188,10 @@ TW_INLINE void choose_blocks(tw_plan *plan, subject s) {
   choice->prefetch_lhs = choice->prefetch_rhs = choice->prefetch_steps = false;
   if (s.kernel->along_k) {
     choice->kc = tw_quotient(DOT_KC_BYTES, s.kernel->lhs_size), choice->nc = TW_WHOLE;
+    // Each M0 rows that are packed pass over a block of rhs, which must then stay in L2.
+    if (s.request->lhs_layout != TW_ROW_MAJOR && s.request->m > s.kernel->m0) {
+      choice->nc = tw_quotient(tw_l2(s.core) / 2, tw_at_most(tw_times(s.request->k, s.kernel->rhs_size), TW_MOST_KC_BYTES));
+    }
   } else if (choice->strategy == TW_BY_DIRECT) {
     direct_blocks(choice, s);
   } else if (choice->strategy == TW_BY_STREAMED) {
@@ -184,6 +200,13 @@ TW_INLINE void choose_blocks(tw_plan *plan, subject s) {
     packed_blocks(plan, s);
   }
   choice->nc = tw_max(choice->nc, 1);
+}
+
+// With few passes, the sums do better to go straight to the output.
+TW_INLINE bool takes_streaming_kernel(const tw_choice *choice, subject s) {
+  return tw_may_stream(s.request, s.core, s.kernel) && choice->kc > 0 && choice->kc <= s.kernel->pass_steps &&
+         !choice->prefetch_rhs && !choice->prefetch_steps &&
+         s.request->k > FEWEST_PASSES * s.kernel->pass_steps && s.request->m <= MOST_STREAMING_ROWS;
 }
 
 // The bits of a variant, from the choice. Those of its prefetches that the strategy has no use for are dropped.
@@ -197,21 +220,36 @@ TW_INLINE tw_index variant_of(tw_choice *choice, subject s) {
   tw_index variant = s.request->lhs_layout;
   if (kernel->needs_lhs_panels) {
     variant |= TW_PACKS_LHS_PANELS;
+  } else if (s.request->lhs_layout != TW_ROW_MAJOR && kernel->along_k) {
+    variant |= TW_PACKS_LHS_ROWS;
   } else if (s.request->lhs_layout != TW_ROW_MAJOR) {
     if (!(is_direct || is_streamed) || kernel->k0 > 1 || kernel->converts_lhs) variant |= TW_PACKS_LHS_PANELS;
   } else if (kernel->converts_lhs || (!kernel->along_k && (uintptr_t)s.request->k % kernel->k0)) {
     variant |= TW_PACKS_LHS_ROWS;
   }
-  // Only a batch notices the loops over blocks. Any other direct product shares the code of the streamed ones.
-  if (is_direct && s.request->batch > 1 && !(variant & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS))) {
-    variant |= TW_ONE_BLOCK;
-  }
   if (choice->strategy == TW_BY_PACKED || !tw_reads_rhs_in_place(s.request, kernel)) variant |= TW_PACKS_RHS;
   if (s.widens_panels) variant |= TW_PACKS_RHS;
+  const bool packs_nothing = !(variant & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS | TW_PACKS_RHS));
+  // Only a batch notices the loops over blocks and tiles. Any other direct product shares the code of the streamed ones.
+  if (packs_nothing && s.request->batch > 1 && (is_direct || (kernel->along_k && s.request->k <= choice->kc))) {
+    variant |= TW_ONE_BLOCK;
+    if (s.request->m == kernel->m0 && s.request->n == kernel->n0) variant |= TW_ONE_TILE;
+  }
+  if (packs_nothing && is_streamed && takes_streaming_kernel(choice, s)) variant |= TW_STREAMING_KERNEL;
   if (s.request->rhs_layout == TW_PREPACKED) variant |= TW_RHS_IS_PREPACKED;
   if (is_direct || is_streamed) variant |= TW_SHORT_K;
   if (choice->prefetch_steps) variant |= TW_PREFETCHES_STEPS;
   return variant | choice->kernel << TW_KERNEL_SHIFT;
+}
+
+TW_INLINE void fit_streaming_blocks(tw_blocks *blocks, tw_index nc, subject s) {
+  const tw_index m = s.request->m, n = s.request->n;
+  nc = tw_min(nc, tw_quotient(TW_MOST_RHS_BYTES, tile_sums_per_column(s)));
+  if (s.facts->converts_sums && s.request->k > STREAMING_KC) nc = tw_min(nc, most_waiting_columns(s));
+  blocks->kc = STREAMING_KC, blocks->nc = tw_even_block(n, nc, s.kernel->n0);
+  // Spread passes read lhs from many places too, which costs more rows more than it gains unless rhs has short ones.
+  blocks->spreads_passes =
+      m <= s.core->memory_bound_rows || (m <= s.kernel->m0 && n <= tw_quotient(PAGE, s.kernel->rhs_size));
 }
 
 // MC, NC and KC: as near to the choice as scratch memory allows, and even, so that no last block is small.
@@ -222,6 +260,7 @@ TW_INLINE void fit_blocks(tw_plan *plan, subject s) {
   blocks->mc = blocks->nc = blocks->kc = INTPTR_MAX;
   blocks->prefetch_lhs = choice->prefetch_lhs, blocks->prefetch_rhs = choice->prefetch_rhs;
   if (choice->strategy == TW_BY_DIRECT && !plan->packs_lhs) return;
+  if (plan->variant & TW_STREAMING_KERNEL) return fit_streaming_blocks(blocks, choice->nc, s);
 
   const bool prefetches_blocks = !(plan->variant & TW_SHORT_K) && (choice->prefetch_lhs || choice->prefetch_rhs);
   tw_index kc = choice->kc, nc = choice->nc;
@@ -278,6 +317,9 @@ TW_INLINE void lay_out_scratch(tw_plan *plan, subject s) {
   tw_blocks *blocks = &plan->blocks;
   const tw_index depth = packed_depth(s, blocks->kc);
   tw_index used = plan->packs_rhs ? tw_round_up(depth * blocks->nc * s.kernel->rhs_size, TW_CACHE_LINE) : 0;
+  if (plan->variant & TW_STREAMING_KERNEL) {
+    used = tw_round_up(tile_sums_per_column(s) * blocks->nc, TW_CACHE_LINE);
+  }
   blocks->lhs_offset = used;
   if (plan->variant & TW_PACKS_LHS_ROWS) used += blocks->mc * TW_LHS_PITCH;
   if (plan->variant & TW_PACKS_LHS_PANELS) used += tw_round_up(blocks->mc * depth * s.kernel->lhs_size, TW_CACHE_LINE);
@@ -290,7 +332,8 @@ TW_INLINE void lay_out_scratch(tw_plan *plan, subject s) {
 }
 
 TW_INLINE bool covers(const tw_tuned *tuned, const tw_request *request) {
-  return tuned->lhs_layout == request->lhs_layout && tuned->rhs_layout == request->rhs_layout &&
+  const bool has_rhs = tuned->rhs_layout == request->rhs_layout || (tuned->rhs_layout == TW_ROW_MAJOR && tw_has_rhs_rows(request));
+  return tuned->lhs_layout == request->lhs_layout && has_rhs &&
          tuned->m_above < request->m && request->m <= tuned->m_most && tuned->n_above < request->n &&
          request->n <= tuned->n_most && tuned->k_above < request->k && request->k <= tuned->k_most;
 }
@@ -369,4 +412,13 @@ void tw_plan_dense(tw_plan *result, const tw_request *given, const tw_facts *fac
 tw_index tw_dense_variant(const tw_request *request, const tw_facts *facts, tw_strategy strategy) {
   tw_choice choice = {.strategy = strategy};
   return variant_of(&choice, (subject){request, facts, facts->core, facts->kernels});
+}
+
+// Kernels write rows, so an output that is not row-major afterwards has to be copied.
+tw_index tw_transposing_pays(tw_index m, tw_index n, tw_index k, tw_index lhs, tw_index out) {
+  enum { FEW_COLUMNS = 16 };
+  // A column-major matrix by a few columns is then read along its memory. If K is long, that is worth the copy.
+  if (lhs == TW_COLUMN_MAJOR && (n == 1 || (n <= FEW_COLUMNS && m >= 4 * FEW_COLUMNS && k >= 2 * n))) return true;
+  // It saves transposing the result. Unless lhs is column-major too, it costs transposing that, which is faster.
+  return out == TW_COLUMN_MAJOR && (lhs == TW_COLUMN_MAJOR || k <= 2 * n);
 }

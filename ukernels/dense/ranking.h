@@ -10,21 +10,27 @@ enum {
   // It stands for them: the tiles' sizes divide it.
   TW_LARGE = 6720,
   // The accumulators of a kernel whose vectors run along K have their lanes added up.
-  TW_LANE_SUM_CYCLES = 3,
+  TW_LANE_SUM_CYCLES = 2,
+  // For each element that is packed one at a time.
+  TW_GATHER_TICKS = TW_TICKS_PER_CYCLE * 3 / 2,
 };
+
+TW_INLINE bool tw_has_rhs_rows(const tw_request *request) {
+  return request->rhs_layout == TW_ROW_MAJOR || (request->rhs_layout == TW_COLUMN_MAJOR && request->n == 1);
+}
 
 TW_INLINE bool tw_reads_rhs_in_place(const tw_request *request, const tw_kernel_facts *kernel) {
   if (request->rhs_layout == TW_PREPACKED) return true;
-  const tw_layout needed = kernel->along_k ? TW_COLUMN_MAJOR : TW_ROW_MAJOR;
-  return request->rhs_layout == needed && !kernel->converts_rhs && !kernel->needs_rhs_panels;
+  const bool suits = kernel->along_k ? request->rhs_layout == TW_COLUMN_MAJOR : tw_has_rhs_rows(request);
+  return suits && !kernel->converts_rhs && !kernel->needs_rhs_panels;
 }
 
 // Whether the kernel gives the right result with this strategy.
 TW_INLINE bool tw_allows(const tw_request *request, const tw_kernel_facts *kernel, tw_strategy strategy) {
   if (request->rhs_layout == TW_PREPACKED) return strategy == TW_BY_PREPACKED && !kernel->along_k;
-  if (kernel->along_k) return strategy == TW_BY_DOT && request->lhs_layout == TW_ROW_MAJOR;
+  if (kernel->along_k) return strategy == TW_BY_DOT;
   // A matrix unit takes too long to start for blocks of a few steps.
-  if (strategy == TW_BY_STREAMED) return request->rhs_layout == TW_ROW_MAJOR && !kernel->is_matrix_unit;
+  if (strategy == TW_BY_STREAMED) return tw_has_rhs_rows(request) && !kernel->is_matrix_unit;
   if (strategy == TW_BY_DIRECT) return tw_reads_rhs_in_place(request, kernel);
   return strategy == TW_BY_PACKED;
 }
@@ -58,7 +64,7 @@ TW_INLINE tw_tile_ticks tw_ticks_of_tiles(const tw_core *core, const tw_kernel_f
   const tw_index down = tw_quotient(m, m0), across = tw_quotient(n, n0), rows = m - down * m0,
                  columns = n - across * n0;
   const tw_index all_down = down + (rows > 0), all_across = across + (columns > 0);
-  const uint64_t tiles = tw_times(all_down, all_across);
+  uint64_t tiles = tw_times(all_down, all_across);
   if (kernel->along_k) {
     const uint64_t cycles = core->tile_cycles + TW_LANE_SUM_CYCLES * m0 * n0;
     return (tw_tile_ticks){tw_times(tiles, tw_step_ticks(core, kernel, m0, n0)),
@@ -73,9 +79,9 @@ TW_INLINE tw_tile_ticks tw_ticks_of_tiles(const tw_core *core, const tw_kernel_f
     edges += all_across;
   }
   if (columns) {
-    // The last columns go out through memory, a row at a time.
+    // The last columns go out through memory, a row at a time, which takes as long to start as a tile.
     step += tw_times(all_down, tw_step_ticks(core, kernel, atoms_down, tw_ceil_div(columns, kernel->atom_n)));
-    edges += m;
+    edges += m, tiles += all_down;
   }
   const uint64_t cycles = tw_times(tiles, core->tile_cycles) + tw_times(edges, core->edge_cycles);
   return (tw_tile_ticks){step, tw_times(cycles, TW_TICKS_PER_CYCLE)};
@@ -83,9 +89,15 @@ TW_INLINE tw_tile_ticks tw_ticks_of_tiles(const tw_core *core, const tw_kernel_f
 
 // For each element that has to be packed: a vector at a time along memory, or else with a transpose.
 TW_INLINE tw_index tw_rhs_packing_ticks(const tw_request *request, const tw_core *core, const tw_kernel_facts *kernel) {
-  if (kernel->along_k) return TW_TICKS_PER_CYCLE;
+  if (kernel->along_k) return TW_GATHER_TICKS;
   if (request->rhs_layout != TW_ROW_MAJOR && request->rhs_layout != TW_PREPACKED) return TW_TICKS_PER_CYCLE / 2;
   return tw_quotient(kernel->rhs_size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
+}
+
+// Whether the tile's streaming kernel suits these layouts. It leaves all prefetching to the hardware.
+TW_INLINE bool tw_may_stream(const tw_request *request, const tw_core *core, const tw_kernel_facts *kernel) {
+  return kernel->pass_steps && !core->prefetches_steps && request->rhs_layout == TW_ROW_MAJOR &&
+         !kernel->converts_lhs && !kernel->converts_rhs;
 }
 
 // For each byte of a rhs that is streamed. One pass is best, and from memory two lines of a row at a time.
@@ -122,7 +134,9 @@ TW_INLINE uint64_t tw_cost(const tw_request *request, const tw_facts *facts, con
   } else {
     ticks += (uint64_t)n * k * tw_rhs_packing_ticks(request, core, kernel);
   }
-  if (kernel->converts_lhs || (!kernel->along_k && (uintptr_t)k % kernel->k0)) {
+  if (kernel->along_k && request->lhs_layout != TW_ROW_MAJOR) {
+    ticks += (uint64_t)m * k * TW_GATHER_TICKS;
+  } else if (kernel->converts_lhs || (!kernel->along_k && (uintptr_t)k % kernel->k0)) {
     ticks += (uint64_t)m * k * tw_quotient(kernel->lhs_size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
     ticks += m * core->edge_cycles * TW_TICKS_PER_CYCLE;
   }

@@ -10,7 +10,7 @@ TW_INLINE bool is_never_packed(subject s) {
   const bool is_wide = has_wide_tile(s);
   const tw_index direct_rows =
       rhs_exceeds(s, 2 * tw_l1(core)) ? tw_min(core->direct_rows, core->medium_rows) : core->medium_rows;
-  const tw_index streamed_rows = is_wide ? tw_min(core->short_rows, 4 * core->streamed_rows) : core->streamed_rows;
+  const tw_index streamed_rows = is_wide ? tw_min(core->short_rows, 4 * core->streamed_rows) : narrow_streamed_rows(s);
   return !rhs_exceeds(s, tw_l1(core)) || (is_wide && !rhs_exceeds(s, tw_l2(core) / 2) && m <= direct_rows) ||
          (allows(s, TW_BY_STREAMED) && m <= streamed_rows);
 }
@@ -61,7 +61,8 @@ TW_INLINE tw_index scratch_bound(const tw_request *request, const tw_facts *fact
       keeps_k && request->lhs_layout == TW_ROW_MAJOR && (uintptr_t)request->k % kernel->k0 == 0;
   const bool may_pack_lhs = kernel->needs_lhs_panels || kernel->converts_lhs ||
                             (!kernel->along_k && kernel->k0 > 1 && !has_whole_steps) ||
-                            (request->lhs_layout != TW_ROW_MAJOR && (!stays_in_place || allows(s, TW_BY_PREPACKED)));
+                            (request->lhs_layout != TW_ROW_MAJOR && 
+                             (!stays_in_place || kernel->along_k || allows(s, TW_BY_PREPACKED)));
   tw_index bytes = 0;
   if (!stays_in_place) {
     // No block is narrower than a panel.
@@ -73,8 +74,13 @@ TW_INLINE tw_index scratch_bound(const tw_request *request, const tw_facts *fact
     const tw_index block = kernel->along_k ? TW_MOST_RHS_BYTES : tw_min(largest, TW_MOST_RHS_BYTES);
     bytes += tw_round_up(tw_at_most(tw_times(depth, columns) * kernel->rhs_size, block), TW_CACHE_LINE);
   }
+  if (tw_may_stream(request, s.core, kernel) && rhs_exceeds(s, tw_l1(s.core)) && request->n > kernel->n0) {
+    const tw_index rows = tw_round_up(tw_min(request->m, MOST_STREAMING_ROWS), kernel->m0);
+    const tw_index most = tw_max(tw_l2(s.core) / 2, rows * kernel->n0 * facts->sum_size);
+    bytes = tw_max(bytes, tw_round_up(tw_at_most(tw_times(rows * facts->sum_size, columns), most), TW_CACHE_LINE));
+  }
   if (may_pack_lhs) {
-    const bool keeps_rows = request->lhs_layout == TW_ROW_MAJOR && !kernel->needs_lhs_panels;
+    const bool keeps_rows = kernel->along_k || (request->lhs_layout == TW_ROW_MAJOR && !kernel->needs_lhs_panels);
     const tw_index row_bytes = tw_at_most(tw_times(depth, kernel->lhs_size), TW_MOST_KC_BYTES);
     bytes += tw_round_up(kernel->m0 * (keeps_rows ? TW_LHS_PITCH : LHS_PANELS_AT_ONCE * row_bytes), TW_CACHE_LINE);
   }

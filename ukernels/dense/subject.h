@@ -6,6 +6,8 @@
 #include "dense/ranking.h"
 
 enum { LHS_PANELS_AT_ONCE = 8, MOST_DEPTH_IN_STREAMS = 8 };
+// A streaming kernel keeps the sums of all rows, and runs through so much of K between two looks for Ctrl-C.
+enum { MOST_STREAMING_ROWS = 64, STREAMING_KC = 1 << 16 };
 
 // A product and the kernel that was chosen for it.
 typedef struct {
@@ -20,6 +22,14 @@ typedef struct {
 TW_INLINE bool allows(subject s, tw_strategy strategy) { return tw_allows(s.request, s.kernel, strategy); }
 TW_INLINE bool rhs_exceeds(subject s, tw_index bytes) { return s.rhs_bytes > (uint64_t)bytes; }
 TW_INLINE bool has_wide_tile(subject s) { return s.kernel->n0 * s.kernel->rhs_size >= 2 * TW_CACHE_LINE; }
+
+// The most rows of lhs for which a tile that is not wide streams rhs.
+TW_INLINE tw_index narrow_streamed_rows(subject s) {
+  return s.core->streamed_rows * (tw_may_stream(s.request, s.core, s.kernel) ? 2 : 1);
+}
+
+// The bytes that a streaming kernel keeps for each column.
+TW_INLINE tw_index tile_sums_per_column(subject s) { return tw_round_up(s.request->m, s.kernel->m0) * s.facts->sum_size; }
 
 // The depth of a cache line of lhs, or of one step if that is more.
 TW_INLINE tw_index line_of(subject s) { return tw_max(s.kernel->k0, tw_quotient(TW_CACHE_LINE, s.kernel->lhs_size)); }

@@ -121,12 +121,12 @@ def run(arguments: argparse.Namespace) -> int | None:
 
     sizes, layouts = arguments.sizes, (Layout(arguments.lhs), Layout(arguments.rhs))
     print(f"target: {target.arch}, {target.cpu}")
-    # As `transposing_pays` in native/matmul.c has it, for a row-major result.
-    by_vector = n == 1 and min(m, k) > 1 and layouts[0] == Layout.COLUMNS and layouts[1] != Layout.PANELS
-    if is_host and by_vector and product.lhs == product.rhs:
-        vector = Layout.COLUMNS if layouts[1] == Layout.STRIDED else Layout.ROWS
-        sizes, layouts = Sizes(1, m, k, batch), (vector, Layout.ROWS)
-        print(f"transposed: to 1x{m}x{k}, which reads the matrix along its memory")
+    if is_host and (transposed := planners[0].transposed(sizes, *layouts)):
+        sizes, layouts = transposed
+        print(f"transposed: to {n}x{m}x{k}, which reads the matrix along its memory")
+    if sizes.n == 1 and layouts[1] == Layout.ROWS:
+        # A dense column is both.
+        layouts = layouts[0], Layout.COLUMNS
     for planner in planners:
         if target.portable:
             needs = [

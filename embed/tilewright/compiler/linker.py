@@ -56,7 +56,7 @@ class LinkState:
             if function.linkage == binding.Linkage.linkonce_odr and function.name in library.piece_of:
                 function.linkage = "internal"
                 # A tile that the target lacks the features for stays a call.
-                tile = library.tiles.get(function.name)
+                tile = library.tile_of.get(function.name)
                 if tile and inline_tiles and tile.runs_on(self.target):
                     function.add_function_attribute("alwaysinline")
 
@@ -71,9 +71,9 @@ class LinkState:
         self._supply_permission()
         while wanted := [symbol for symbol in llvm.undefined(self.module) if symbol in library.piece_of]:
             # A tile is chosen only once no selector is left that could still rule it out.
-            selectors = [symbol for symbol in wanted if symbol not in library.tiles]
+            selectors = [symbol for symbol in wanted if symbol not in library.tile_of]
             if not selectors:
-                selected.update(dict.fromkeys(wanted))
+                selected.update(dict.fromkeys(library.tile_of[symbol].name for symbol in wanted))
             self._link_symbols(selectors or wanted, inline_tiles)
             self._supply_permission()
             llvm.optimize(self.module, self.machine, llvm.FOLD)

@@ -133,6 +133,12 @@ class Planner(abc.ABC):
             | self.out.code << self.library.output_shift
         )
 
+    def transposed(
+        self, sizes: Sizes, lhs: Layout, rhs: Layout
+    ) -> tuple[Sizes, tuple[Layout, Layout]] | None:
+        """The product that `matmul` runs in place of this one, if there is one."""
+        return None
+
     def layout_code(self, layout: Layout) -> int:
         return self.library.enums["tw_layout"].index(f"TW_{layout.value.upper().replace('-', '_')}")
 
@@ -220,6 +226,7 @@ class Planner(abc.ABC):
             "atom_ticks": round(self.library.constants["TW_TICKS_PER_CYCLE"] / (tile.per_cycle * rate)),
             "along_k": int(kernel.along_k),
             "is_matrix_unit": int(atom_m >= _MATRIX_UNIT_ROWS),
+            "pass_steps": tile.pass_steps,
             "lhs_size": kernel.lhs.size,
             "rhs_size": kernel.rhs.size,
             "converts_lhs": int(kernel.lhs != self.product.lhs),

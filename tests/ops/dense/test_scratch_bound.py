@@ -41,7 +41,7 @@ def check(target, trials):
             planner = every.only(kernel)
             for _ in range(trials):
                 lhs, rhs = draw.choice(LAYOUTS)
-                if kernel.along_k and (lhs != Layout.ROWS or rhs == Layout.PANELS):
+                if kernel.along_k and rhs == Layout.PANELS:
                     continue
                 most = Sizes(*(size_up_to(1 << draw.choice([6, 10, 17]), draw) for _ in "mnk"))
                 sizes = Sizes(*(size_up_to(size, draw) for size in most[:3]))
@@ -69,7 +69,8 @@ def test_the_bound_is_near_what_plans_take():
     large = every.plan(Sizes(1024, 1024, 1024))
     planner = every.only(large.choice.kernel)
     assert large.scratch <= bound(planner, Sizes(1024, 1024, 1024)) < 3 * large.scratch
-    assert bound(planner, Sizes(10**6, 64, 64)) == bound(planner, Sizes(8, 10**6, 10**6)) == 0
+    assert bound(planner, Sizes(10**6, 64, 64)) == 0
+    assert bound(planner, Sizes(8, 10**6, 10**6)) <= planner.core.values["l2_kib"] << 9
 
 
 def narrowing_planner(**values):
@@ -95,4 +96,5 @@ def test_the_bound_holds_for_cores_with_tiny_caches(values, sizes, rhs):
 
 
 def test_one_row_needs_little_room_for_its_sums():
-    assert bound(narrowing_planner(), Sizes(1, 10**6, 10**6)) < 128 << 10
+    planner = narrowing_planner()
+    assert bound(planner, Sizes(1, 10**6, 10**6)) < (planner.core.values["l2_kib"] << 9) + (128 << 10)

@@ -42,6 +42,8 @@ def plan(group: Group, packed: list[Request], kernels: list[Request]) -> Source:
     def kernel(request: Request) -> Kernel:
         shape, lanes = request.shape, grids[request.shape].atom.lanes
         tile = replace(listed(request), epilogue_lanes=lanes)
+        if steps := grids[shape].pass_steps:
+            tile = replace(tile, streaming_kernel=names.streaming(tile), pass_steps=steps)
         lower = [edge(shape, each) for each in shape.lower]
         narrower = [edge(shape, shape._replace(n=n)) for n in range(lanes, shape.n, lanes)]
         return Kernel(tile, lower, narrower, [grid.widened for grid in lower if grid.widened])

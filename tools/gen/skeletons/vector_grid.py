@@ -18,6 +18,8 @@ SUMS_IN_FLIGHT = 8
 SUMS_IN_BAND = 4
 # With fewer to spare, LLVM's own order of a loop tends to spill, so the order is pinned.
 SPARE_REGISTERS = 8
+# Only a product with few rows streams its rhs.
+MOST_STREAMING_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,17 @@ class Grid:
         each = sums + self._prepared_operands
         useful = (chains for chains in (4, 2, 1) if chains * sums <= 2 * SUMS_IN_FLIGHT)
         return next(chains for chains in useful if (chains - 1) * each <= spare)
+
+    @property
+    def pass_steps(self) -> int:
+        """The rows of rhs that its streaming kernel reads at once; 0 if it has none.
+
+        Fewer streams are kinder to L1 and to the prefetcher, but the sums of more rows need more steps to
+        repay their way to memory and back.
+        """
+        if self.shape.k > 1 or self.shape.m > MOST_STREAMING_ROWS or not self._unrolls:
+            return 0
+        return 4 if self.shape.m <= 2 else 8
 
     @property
     def order_matters(self) -> bool:

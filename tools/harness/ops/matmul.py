@@ -44,11 +44,14 @@ def _define(module: Module, tile: Tile) -> None:
         loops.call("tw_multiply_region", "%problem", "%variant", 0, 0, 0, m, n, "%scratch")
         loops.do("ret void")
     product = module.library.products[tile.types]
-    run = module.function(f"void @run_{tile.name}", ["ptr %block", "i32 %flags"])
-    run.call(tile.name, "%block", product.sum.code << module.library.output_shift)
-    run.do("ret void")
-    code = {
-        "kernel": f"@run_{tile.name}",
+    code = {}
+    for member, symbol in {"kernel": tile.name, "streaming_kernel": tile.streaming_kernel}.items():
+        if symbol:
+            run = module.function(f"void @run_{symbol}", ["ptr %block", "i32 %flags"])
+            run.call(symbol, "%block", product.sum.code << module.library.output_shift)
+            run.do("ret void")
+            code[member] = f"@run_{symbol}"
+    code |= {
         "pack_lhs": module.address(packer(product.lhs, product.lhs)),
         "pack_rhs": module.address(packer(product.rhs, product.rhs)),
     }
@@ -91,6 +94,8 @@ def _plan(
     if packs_lhs and not tile.needs_lhs_panels and chance(0.5):
         variant["lhs_pitch"] = kc * kernel.lhs.size
     blocks = {"mc": mc, "nc": nc, "kc": kc, "prefetch_lhs": chance(0.3), "prefetch_rhs": chance(0.3)}
+    if tile.streaming_kernel and not packs_rhs and chance(0.4):
+        variant["streaming_kernel"], blocks["spreads_passes"] = 1, chance(0.5)
     return variant | {"short_k": chance(0.3), "prefetch_steps": chance(0.5)}, blocks
 
 
@@ -112,7 +117,8 @@ def _trial(kernel: Kernel, target: Target, sizes: Sizes, number: int, kind: str,
     variant, blocks = _plan(kernel, sizes, by_rows, chance)
     variant |= {f"{part}_size": getattr(product, part).size for part in ("lhs", "rhs", "sum", "out")}
     # A half for each operand. Sums are the widest elements, so the second is aligned too.
-    half = blocks["kc"] * max(blocks["mc"], blocks["nc"]) * product.sum.size
+    # A streaming kernel has its sums in the first.
+    half = max(blocks["kc"], blocks["mc"]) * max(blocks["mc"], blocks["nc"]) * product.sum.size
     blocks |= {"lhs_offset": half, "sums_offset": -1}
 
     addend, out = Rows(given.addend, product.sum), Rows(given.addend, product.sum, gap, blank=True)

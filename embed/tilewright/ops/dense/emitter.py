@@ -16,7 +16,7 @@ from tilewright.ops.operation import Layout, Operation, Sizes
 from tilewright.ops.planner import Kernel
 from tilewright.support import lazy
 
-from .planning import DensePlanner, packer
+from .planning import DensePlanner, kernel_addresses, packer
 from .products import targets_of
 
 # A tw_status.
@@ -119,7 +119,7 @@ class Emitter:
         for number, case in reversed([*enumerate(self.cases)]):
             name = f"{body.name}.{number}.{'x'.join(map(str, case.kernel.shape))}"
             if not self.is_static:
-                plain, code = self._constant(module, case), {"kernel": module.address(case.kernel.tile.name)}
+                plain, code = self._constant(module, case), kernel_addresses(module, case.kernel)
                 for is_lhs, side in enumerate(("pack_rhs", "pack_lhs")):
                     code[side] = specialise(f"{name}.{side}", "tw_pack_operand", is_lhs, plain)
                 members["code"] = module.constant("tw_kernel_code", code)

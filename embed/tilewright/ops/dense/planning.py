@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Self
 
-from tilewright.compiler import ir
+from tilewright.compiler import folding, ir
 from tilewright.library import GENERIC, Element, Product, library_for
 from tilewright.machine.cores import Core, core_of
 from tilewright.machine.target import Target
@@ -54,22 +54,39 @@ class DensePlanner(Planner):
         """With only the kernels that might read weights which were packed for `owner`."""
         return self.only(*(each for each in self.kernels if each.shape[1:] == owner.shape[1:]))
 
+    def transposed(
+        self, sizes: Sizes, lhs: Layout, rhs: Layout
+    ) -> tuple[Sizes, tuple[Layout, Layout]] | None:
+        m, n, k, batch = sizes
+        if self.product.lhs != self.product.rhs or rhs == Layout.PANELS or min(m, k) <= 1:
+            return None
+        body = ir.Module(self.target).function("void @evaluate", [])
+        pays = body.call("tw_transposing_pays", m, n, k, *map(self.layout_code, (lhs, Layout.ROWS)))
+        if not any(folding.constants(body, body.words([pays]))):
+            return None
+        # The one row of a dense vector is row-major either way.
+        flipped = {Layout.ROWS: Layout.ROWS if n == 1 else Layout.COLUMNS, Layout.COLUMNS: Layout.ROWS}
+        return Sizes(n, m, k, batch), (flipped.get(rhs, rhs), flipped[lhs])
+
     def code(self, module: ir.Module, kernel: Kernel) -> str:
         """The address of a kernel's tw_kernel_code."""
-        symbols = {
-            "kernel": kernel.tile.name,
-            "pack_lhs": packer(self.product.lhs, kernel.lhs),
-            "pack_rhs": packer(self.product.rhs, kernel.rhs),
+        packers = {
+            "pack_lhs": module.address(packer(self.product.lhs, kernel.lhs)),
+            "pack_rhs": module.address(packer(self.product.rhs, kernel.rhs)),
         }
-        return module.constant(
-            "tw_kernel_code", {name: module.address(each) for name, each in symbols.items()}
-        )
+        return module.constant("tw_kernel_code", kernel_addresses(module, kernel) | packers)
 
     def workgroup(self, module: ir.Module, name: str, variant: int, steps: Iterable[str]) -> None:
         number, bits = divmod(variant, 1 << self.library.constants["TW_KERNEL_SHIFT"])
         alone = self.only(self.kernels[number]).untuned()
         constants = alone.facts(module), self.code(module, *alone.kernels), bits, self.flags(steps)
         module.specialise(name, "tw_dense_workgroup", *constants)
+
+
+def kernel_addresses(module: ir.Module, kernel: Kernel) -> dict[str, str]:
+    """The members of its tw_kernel_code but for the packers."""
+    symbols = {"kernel": kernel.tile.name, "streaming_kernel": kernel.tile.streaming_kernel}
+    return {name: module.address(symbol) for name, symbol in symbols.items() if symbol}
 
 
 def packer(source: Element, packed: Element) -> str:
