@@ -75,6 +75,13 @@ def test_any_axes_and_strides_need_no_python(count):
         assert_same(found, expected)
 
 
+def test_python_too_broadcasts_as_many_axes_as_an_array_has():
+    a, b = operand((1,) * 60 + (2, 1, 3, 4), F32, 0), operand((3, 4, 5), F32, 1)
+    assert_same(tw.matmul(a.astype(a.dtype.newbyteorder()), b), tw.matmul(a, b))
+    with pytest.raises(ValueError, match="do not broadcast"):
+        tw.matmul(a, b[:, None])
+
+
 @pytest.mark.parametrize("item", [None, (1, 1)])
 @pytest.mark.parametrize("threads", [2, 5])
 def test_threads_share_all_the_batch_axes(threads, item):
