@@ -86,9 +86,10 @@ def register_update(
         offset = f'T.Cast("int64", {name}.elem_offset) * {element.size}'
         numbers = rows, columns, f"{name}_stride * {element.size}", element.size
         arguments += [f"T.handle_add_byte_offset({name}.data, {offset})", *map(word, numbers)]
-    arguments += ["scratch.data", word("part"), word("count")]
+    arguments += ["scratch.data", word("part"), word("count" if parallel else "1")]
     body = [
-        f"""count = {'T.Cast("int32", T.call_packed("runtime.NumThreads"))' if parallel else "T.int32(1)"}""",
+        # TVM keeps a variable in its workspace, at the cost of two calls.
+        *(['count = T.Cast("int32", T.call_packed("runtime.NumThreads"))'] if parallel else []),
         f"for part in T.{'parallel(count)' if parallel else 'serial(1)'}:",
         f' scratch = T.alloc_buffer(({max(kernel.scratch, 1)},), "uint8")',
         f' with T.attr(0, "pragma_import_llvm", {kernel.llvm_ir!r}):',
