@@ -11,10 +11,12 @@ void tw_general_workgroup(const tw_problem *problem, tw_index id, tw_index count
 }
 
 // A tw_packer for panels that are `tile_height` high, or for single rows, once its last three arguments are constants.
-void tw_general_packer(char *panels, tw_index panel_stride, const char *from, tw_index row_stride, tw_index depth_stride,
-                       tw_index rows, tw_index depth, tw_index height, tw_index K0, tw_packer *pack, tw_index tile_height,
-                       tw_index tile_depth) {
-  if (tile_height > 1 && height == 1) return pack(panels, panel_stride, from, row_stride, depth_stride, rows, depth, 1, tile_depth);
+void tw_general_packer(char *panels, tw_index panel_stride, const char *from, tw_index row_stride,
+                       tw_index depth_stride, tw_index rows, tw_index depth, tw_index height, tw_index K0,
+                       tw_packer *pack, tw_index tile_height, tw_index tile_depth) {
+  if (tile_height > 1 && height == 1) {
+    return pack(panels, panel_stride, from, row_stride, depth_stride, rows, depth, 1, tile_depth);
+  }
   pack(panels, panel_stride, from, row_stride, depth_stride, rows, depth, tile_height, tile_depth);
 }
 

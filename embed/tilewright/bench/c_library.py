@@ -141,7 +141,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    library, rows = load(arguments.folder), []
+    library, rows = load(arguments.folder), list[list[Any]]()
     library.tw_set_threads(threads := arguments.threads)
     for case in cases.chosen(arguments):
         calls = _contenders(library, case, threads, arguments.epilogue)

@@ -34,9 +34,10 @@ def objects(units: Sequence[Unit]) -> list[bytes]:
     progress = {"total": len(units), "desc": "compiling", "leave": False, "disable": None}
     if processes < 2:
         return list(tqdm(map(_object, units), **progress))
-    # Ctrl-C is for this process, which then drops the work that has not begun.
+    # Ctrl-C ends the others at once, with no traceback.
+    on_interrupt = signal.SIG_IGN if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else signal.SIG_DFL
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(processes, context, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    pool = ProcessPoolExecutor(processes, context, signal.signal, (signal.SIGINT, on_interrupt))
     try:
         return list(tqdm(pool.map(_object, units), **progress))
     except BrokenProcessPool:

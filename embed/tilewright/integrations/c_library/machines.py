@@ -48,7 +48,7 @@ class Machines:
     def known(self) -> list[tuple[Target, Core]]:
         """The CPUs that cores.yaml describes, of those that the library serves. There may be none."""
         if not self.target.portable:
-            return [(self.target, *self.cores)]
+            return [(self.target, self.cores[0])]
         named = ((self._named[core.name], core) for core in self.cores if core.name in self._named)
         return [
             (self.target._with(cpu.features & self.greatest.features), core)

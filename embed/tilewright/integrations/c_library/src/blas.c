@@ -49,7 +49,8 @@ static int bad_argument(const call *x) {
 
 // The transpose of an operand.
 static matrix rows_of(const void *data, CBLAS_TRANSPOSE transpose, tw_index leading, tw_index size) {
-  return transpose == CblasNoTrans ? (matrix){(char *)data, leading * size, size} : (matrix){(char *)data, size, leading * size};
+  if (transpose == CblasNoTrans) return (matrix){(char *)data, leading * size, size};
+  return (matrix){(char *)data, size, leading * size};
 }
 
 // The kernels store rows, so this computes the transpose of C.
@@ -58,7 +59,9 @@ static void multiply(const routine *routine, const call *x) {
   const scaling scaling = {routine->scale, x->alpha, x->beta};
   if (!x->m || !x->n) return;
   if (x->alpha == 0 || !x->k) {
-    for (tw_index j = 0; x->beta != 1 && j < x->n; ++j) routine->scale(&scaling, (char *)x->c + j * x->ldc * size, size, NULL, x->m);
+    for (tw_index j = 0; x->beta != 1 && j < x->n; ++j) {
+      routine->scale(&scaling, (char *)x->c + j * x->ldc * size, size, NULL, x->m);
+    }
     return;
   }
   gemm_job job;
@@ -68,10 +71,10 @@ static void multiply(const routine *routine, const call *x) {
   job.scaling = x->alpha == 1 && (x->beta == 0 || x->beta == 1) ? NULL : &scaling;
   job.weights_kernel = -1;
   job.problem = (tw_problem){.m = x->n, .n = x->m, .k = x->k, .batch = 1};
-  const int32_t status = tw_find_types(&job.types, routine->product) ?: tw_run_gemm(&job, tw_threads()) ? TW_DONE : TW_NO_SCRATCH;
-  if (status == TW_DONE) return;
+  const int32_t refusal = tw_find_types(&job.types, routine->product);
+  if (!refusal && tw_run_gemm(&job, tw_threads())) return;
   // BLAS has no way to say so, and going on would give wrong numbers.
-  fprintf(stderr, "tilewright: %s: %s\n", routine->c_name, tw_status_text(status));
+  fprintf(stderr, "tilewright: %s: %s\n", routine->c_name, tw_status_text(refusal ?: TW_NO_SCRATCH));
   abort();
 }
 
@@ -104,7 +107,8 @@ static void from_c(const routine *routine, CBLAS_LAYOUT layout, const call *give
   if (cblas_xerbla && &RowMajorStrg) {
     RowMajorStrg = has_rows;
   } else if (has_rows) {
-    position = position == M || position == N ? M + N - position : position == LDA || position == LDB ? LDA + LDB - position : position;
+    if (position == M || position == N) position = M + N - position;
+    if (position == LDA || position == LDB) position = LDA + LDB - position;
   }
   // The layout comes first.
   if (cblas_xerbla) return cblas_xerbla(position + 1, routine->c_name, "");
@@ -112,30 +116,31 @@ static void from_c(const routine *routine, CBLAS_LAYOUT layout, const call *give
 }
 
 // With no sums, it only scales. With beta = 0 it never reads `out`, whose NaNs must vanish.
-#define DEFINE_GEMM(prefix, PREFIX, real, product)                                                                    \
-  static void prefix##scale(const scaling *by, char *start, tw_index stride, const char *from, tw_index count) {      \
-    const real alpha = by->alpha, beta = by->beta, *restrict sums = (const real *)from;                               \
-    real *restrict out = (real *)start;                                                                               \
-    const tw_index step = stride / (tw_index)sizeof(real);                                                            \
-    if (!sums) {                                                                                                      \
-      for (tw_index i = 0; i < count; ++i) out[i * step] = beta == 0 ? 0 : beta * out[i * step];                      \
-    } else if (beta == 0) {                                                                                           \
-      for (tw_index i = 0; i < count; ++i) out[i * step] = alpha * sums[i];                                           \
-    } else {                                                                                                          \
-      for (tw_index i = 0; i < count; ++i) out[i * step] = alpha * sums[i] + beta * out[i * step];                    \
-    }                                                                                                                 \
-  }                                                                                                                   \
-  static const routine prefix##gemm = {"cblas_" #prefix "gemm", #PREFIX "GEMM ", product, sizeof(real), prefix##scale}; \
-  TW_PUBLIC void cblas_##prefix##gemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE transa, CBLAS_TRANSPOSE transb, int m,     \
-                                      int n, int k, real alpha, const real *a, int lda, const real *b, int ldb,       \
-                                      real beta, real *c, int ldc) {                                                  \
-    from_c(&prefix##gemm, layout, &(call){transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc});             \
-  }                                                                                                                   \
-  TW_PUBLIC void prefix##gemm_(const char *transa, const char *transb, const int *m, const int *n, const int *k,      \
-                               const real *alpha, const real *a, const int *lda, const real *b, const int *ldb,       \
-                               const real *beta, real *c, const int *ldc) {                                           \
-    from_fortran(&prefix##gemm, &(call){from_letter(transa), from_letter(transb), *m, *n, *k, *alpha, a, *lda, b,     \
-                                        *ldb, *beta, c, *ldc});                                                       \
+#define DEFINE_GEMM(prefix, PREFIX, real, product)                                                                \
+  static void prefix##scale(const scaling *by, char *start, tw_index stride, const char *from, tw_index count) {  \
+    const real alpha = by->alpha, beta = by->beta, *restrict sums = (const real *)from;                           \
+    real *restrict out = (real *)start;                                                                           \
+    const tw_index step = stride / (tw_index)sizeof(real);                                                        \
+    if (!sums) {                                                                                                  \
+      for (tw_index i = 0; i < count; ++i) out[i * step] = beta == 0 ? 0 : beta * out[i * step];                  \
+    } else if (beta == 0) {                                                                                       \
+      for (tw_index i = 0; i < count; ++i) out[i * step] = alpha * sums[i];                                       \
+    } else {                                                                                                      \
+      for (tw_index i = 0; i < count; ++i) out[i * step] = alpha * sums[i] + beta * out[i * step];                \
+    }                                                                                                             \
+  }                                                                                                               \
+  static const routine prefix##gemm = {"cblas_" #prefix "gemm", #PREFIX "GEMM ", product, sizeof(real),           \
+                                       prefix##scale};                                                            \
+  TW_PUBLIC void cblas_##prefix##gemm(CBLAS_LAYOUT layout, CBLAS_TRANSPOSE transa, CBLAS_TRANSPOSE transb, int m, \
+                                      int n, int k, real alpha, const real *a, int lda, const real *b, int ldb,   \
+                                      real beta, real *c, int ldc) {                                              \
+    from_c(&prefix##gemm, layout, &(call){transa, transb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc});         \
+  }                                                                                                               \
+  TW_PUBLIC void prefix##gemm_(const char *transa, const char *transb, const int *m, const int *n, const int *k,  \
+                               const real *alpha, const real *a, const int *lda, const real *b, const int *ldb,   \
+                               const real *beta, real *c, const int *ldc) {                                       \
+    from_fortran(&prefix##gemm, &(call){from_letter(transa), from_letter(transb), *m, *n, *k, *alpha, a, *lda, b, \
+                                        *ldb, *beta, c, *ldc});                                                   \
   }
 
 #ifdef HAS_F32F32F32

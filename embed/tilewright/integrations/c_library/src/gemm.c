@@ -44,7 +44,9 @@ static int32_t read_arguments(gemm_job *job, const tw_gemm_args *args) {
   TRY(read_matrix(&job->out, out, batch.out_stride, m, n, count, job->types.out_size));
   TRY(args->weights ? tw_read_weights(job, args->weights)
                     : read_matrix(&job->rhs, args->rhs, batch.rhs_stride, k, n, count, sizes->rhs_size));
-  if (args->addend.data) TRY(read_matrix(&job->addend, args->addend, batch.addend_stride, m, n, count, sizes->sum_size));
+  if (args->addend.data) {
+    TRY(read_matrix(&job->addend, args->addend, batch.addend_stride, m, n, count, sizes->sum_size));
+  }
   if (k > job->types.most_depth) return TW_BAD_SIZE;
   if (is_empty(job)) return TW_DONE;
   TRY(tw_copy_steps(&job->problem.epilogue, args->epilogue, args->flags));

@@ -77,12 +77,15 @@ static bool plan_with(gemm_code *code, const tw_request *request, kernel_set set
   tw_plan_dense(&code->plan, request, &set.facts);
   code->kernel = set.kernels[code->plan.choice.kernel], code->facts = &set.facts.kernels[code->plan.choice.kernel];
   const variant_entry *variant = code->kernel->variants;
-  while (variant->function && (variant->bits != (code->plan.variant & VARIANT_BITS) || variant->flags != flags)) ++variant;
+  while (variant->function && (variant->bits != (code->plan.variant & VARIANT_BITS) || variant->flags != flags)) {
+    ++variant;
+  }
   return (code->function = variant->function);
 }
 
 // The best that the library has: a fused variant, a plain one, or a general workgroup, which may be another kernel's.
-static void find_code(gemm_code *code, const gemm_types *types, bool may_fuse, const tw_request *request, tw_index kernel) {
+static void find_code(gemm_code *code, const gemm_types *types, bool may_fuse, const tw_request *request,
+                      tw_index kernel) {
   kernel_set all = types->family->all, fallback = types->family->fallback;
   if (request->rhs_layout == TW_PREPACKED) {
     fallback.kernels += kernel, fallback.facts.kernels += kernel, fallback.facts.kernel_count = 1;

@@ -76,7 +76,7 @@ typedef struct {
   bool is_fused;           // it applies the call's epilogue and stores its type. Otherwise it stores plain sums
 } gemm_code;
 
-// For prepacked weights, `kernel` is their kernel's place in `fallback`. The answer lasts until this thread's next call.
+// With weights, `kernel` is their kernel's place in `fallback`. The answer lasts until this thread asks again.
 const gemm_code *tw_code_for(const gemm_types *, bool may_fuse, const tw_request *, tw_index kernel);
 
 #endif

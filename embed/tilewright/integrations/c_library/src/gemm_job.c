@@ -58,7 +58,8 @@ static void add_stage(gemm_job *job, const gemm_code *code) {
   tw_index bytes = code->plan.choice.strategy == TW_BY_DIRECT ? LEAST_STAGE_BYTES : MOST_STAGE_BYTES;
   // With few multiplies for each sum, it matters more that the stage stays in L2.
   if (p->k <= SHORT_K) bytes = tw_min(bytes, tw_l2(job->types.family->all.facts.core) / 4);
-  const tw_index most = bytes / size, least_rows = code->plan.packs_rhs ? ROWS_FOR_EACH_PACKING : FEWEST_TILES_DOWN * m0;
+  const tw_index most = bytes / size,
+                 least_rows = code->plan.packs_rhs ? ROWS_FOR_EACH_PACKING : FEWEST_TILES_DOWN * m0;
   const tw_index widest = tw_max(most / (tw_min(p->m, least_rows) * n0), 1) * n0;
   blocks->item_n = tw_min(tw_min(blocks->item_n, blocks->nc), widest);
   const tw_index width = tw_min(blocks->item_n, p->n);
@@ -117,21 +118,25 @@ TW_INLINE void copy_elements(matrix to, matrix source, tw_index rows, tw_index c
 
 // It writes along memory.
 static void copy(matrix to, matrix source, tw_index rows, tw_index columns, tw_index size) {
-  if (__builtin_labs(to.down) < __builtin_labs(to.across)) return copy(transposed(to), transposed(source), columns, rows, size);
+  if (__builtin_labs(to.down) < __builtin_labs(to.across)) {
+    return copy(transposed(to), transposed(source), columns, rows, size);
+  }
   if (size == 1) return copy_elements(to, source, rows, columns, 1);
   if (size == 2) return copy_elements(to, source, rows, columns, 2);
   if (size == 4) return copy_elements(to, source, rows, columns, 4);
   copy_elements(to, source, rows, columns, 8);
 }
 
-static void apply_epilogue(const gemm_job *job, matrix out, matrix sums, tw_index column, tw_index rows, tw_index columns) {
-  const tw_output output = {.out = out.data, .out_stride = out.down, .epilogue = job->problem.epilogue, .first_column = column};
+static void apply_epilogue(const gemm_job *job, matrix out, matrix sums, tw_index column, tw_index rows,
+                           tw_index columns) {
+  const tw_output output = {
+      .out = out.data, .out_stride = out.down, .epilogue = job->problem.epilogue, .first_column = column};
   job->types.family->finish(&output, job->types.flags, sums.data, sums.down / sums.across, rows, columns);
 }
 
 // Copies go by squares of this size, whose lines on both sides stay in L1.
 enum { SQUARE = 32 };
-#define FOR_EACH_SQUARE(item)                                                                                      \
+#define FOR_EACH_SQUARE(item)                                                         \
   for (tw_index i = 0, rows; (rows = tw_min(item.rows - i, SQUARE)) > 0; i += SQUARE) \
     for (tw_index j = 0, columns; (columns = tw_min(item.columns - j, SQUARE)) > 0; j += SQUARE)
 
@@ -155,7 +160,8 @@ static void finish(const gemm_job *job, matrix out, matrix sums, tw_item item) {
 
 static void multiply_staged(const gemm_job *job, tw_index id, tw_index count, char *scratch) {
   tw_problem p = job->problem;
-  const matrix stage = {scratch + job->stage_offset, p.out_stride_m, job->types.family->numbers.sum_size, p.out_stride_batch};
+  const matrix stage = {scratch + job->stage_offset, p.out_stride_m, job->types.family->numbers.sum_size,
+                        p.out_stride_batch};
   const bool stages_addend = p.addend && !has_rows(job->addend, &p, stage.across);
   tw_item item;
   for (uintptr_t number = id; tw_find_item(&item, &p, number); number += count) {

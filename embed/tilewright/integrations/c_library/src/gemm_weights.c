@@ -17,7 +17,9 @@ static tw_index kernel_for(const family *family, tw_index n) {
   return plan.choice.kernel;
 }
 
-static tw_index column_bytes(const tw_kernel_facts *kernel, tw_index k) { return tw_round_up(k, kernel->k0) * kernel->rhs_size; }
+static tw_index column_bytes(const tw_kernel_facts *kernel, tw_index k) {
+  return tw_round_up(k, kernel->k0) * kernel->rhs_size;
+}
 
 TW_PUBLIC tw_index tw_gemm_weights_size(uint32_t flags, tw_index n, tw_index k) {
   gemm_types types;
@@ -31,7 +33,8 @@ TW_PUBLIC int32_t tw_gemm_pack_weights(uint32_t flags, tw_index n, tw_index k, c
   if (!rhs || !weights) return TW_BAD_ARGUMENT;
   gemm_types types;
   matrix x;
-  const int32_t status = tw_find_types(&types, flags) ?: read_matrix(&x, *rhs, 0, k, n, 1, types.family->numbers.rhs_size);
+  const int32_t status =
+      tw_find_types(&types, flags) ?: read_matrix(&x, *rhs, 0, k, n, 1, types.family->numbers.rhs_size);
   if (status) return status;
   const tw_index needed = tw_gemm_weights_size(flags, n, k);
   if (!needed || weights_size < needed) return TW_BAD_SIZE;
@@ -41,8 +44,8 @@ TW_PUBLIC int32_t tw_gemm_pack_weights(uint32_t flags, tw_index n, tw_index k, c
   const tw_index offset = tw_round_up((tw_index)weights + sizeof(header), TW_CACHE_LINE) - (tw_index)weights;
   memcpy(weights, &(header){set->kernels[number]->identity, n, k, number, offset}, sizeof(header));
   if (!n || !k) return TW_DONE;
-  set->kernels[number]->pack_rhs((char *)weights + offset, kernel->n0 * column_bytes(kernel, k), x.data, x.across, x.down,
-                                 n, k, kernel->n0, kernel->k0);
+  set->kernels[number]->pack_rhs((char *)weights + offset, kernel->n0 * column_bytes(kernel, k), x.data, x.across,
+                                 x.down, n, k, kernel->n0, kernel->k0);
   return TW_DONE;
 }
 
@@ -51,7 +54,8 @@ int32_t tw_read_weights(gemm_job *job, const void *weights) {
   header found;
   memcpy(&found, weights, sizeof found);
   if (found.n != job->problem.n || found.k != job->problem.k || found.kernel < 0 ||
-      found.kernel >= family->fallback.facts.kernel_count || found.identity != family->fallback.kernels[found.kernel]->identity ||
+      found.kernel >= family->fallback.facts.kernel_count ||
+      found.identity != family->fallback.kernels[found.kernel]->identity ||
       (uintptr_t)found.offset - sizeof found >= TW_CACHE_LINE) {
     return TW_BAD_WEIGHTS;
   }

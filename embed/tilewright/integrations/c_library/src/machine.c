@@ -57,7 +57,9 @@ int tw_scan_file(const char *path, const char *format, ...) {
 // Zeros for a leaf that the CPU lacks.
 static uint32_t cpuid(uint32_t leaf, uint32_t subleaf, uint32_t number) {
   uint32_t words[4] = {0};
-  if (!subleaf || subleaf <= cpuid(leaf, 0, 0)) __get_cpuid_count(leaf, subleaf, words, words + 1, words + 2, words + 3);
+  if (!subleaf || subleaf <= cpuid(leaf, 0, 0)) {
+    __get_cpuid_count(leaf, subleaf, words, words + 1, words + 2, words + 3);
+  }
   return words[number];
 }
 
@@ -117,8 +119,9 @@ static void follow_setting(tw_machine *machine, const char *setting) {
   fprintf(stderr, "tilewright: ignoring TILEWRIGHT_CPU, since no CPU is called '%.60s'\n", setting);
 }
 
-#define SCAN_CACHE(name, ...) \
-  (snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/" name, index), tw_scan_file(path, __VA_ARGS__))
+#define SCAN_CACHE(name, ...)                                                              \
+  (snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu0/cache/index%d/" name, index), \
+   tw_scan_file(path, __VA_ARGS__))
 
 static void read_caches(tw_core *core) {
   tw_index *const sizes[] = {&core->l1_kib, &core->l2_kib, &core->l3_kib};

@@ -88,7 +88,8 @@ static const pool_host host = {
 // Those that the process may run on, within the quota of its container.
 static tw_index processors(void) {
   cpu_set_t allowed;
-  const tw_index count = sched_getaffinity(0, sizeof allowed, &allowed) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&allowed);
+  const tw_index count =
+      sched_getaffinity(0, sizeof allowed, &allowed) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&allowed);
   long quota = 0, period = 0;
   if (tw_scan_file("/sys/fs/cgroup/cpu.max", "%ld %ld", &quota, &period) != 2) {
     tw_scan_file("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "%ld", &quota);
@@ -103,7 +104,8 @@ static tw_index threads_by_default(void) {
     char *end;
     const long count = strtol(setting, &end, 10);
     if (!*end && 1 <= count && count <= MOST_THREADS) return count;
-    fprintf(stderr, "tilewright: ignoring TILEWRIGHT_NUM_THREADS, which must be a whole number from 1 to %d\n", MOST_THREADS);
+    fprintf(stderr, "tilewright: ignoring TILEWRIGHT_NUM_THREADS, which must be a whole number from 1 to %d\n",
+            MOST_THREADS);
   }
   tw_index count = tw_min(processors(), MOST_THREADS);
   for (tw_index number = 0; number < TW_COUNT(thread_limits); ++number) {
