@@ -96,6 +96,7 @@ SHAPES = [
         (1, 1, 20000),
         (40, 530, 1100),
         (530, 270, 330),
+        (3, 4200, 1030),
     ),
 ]
 LAYOUTS = ["rows", "rows", "rows", "columns", "columns", "strided", "reversed"]
@@ -124,7 +125,7 @@ def check_random_products(library, product, count, seed=0):
         given.threads = threads = int(random.integers(1, 4))
         assert (in_parts(library, given, threads) if has_parts else library.tw_gemm(given)) == DONE
         assert_same(out, expected.astype(out.dtype))
-        assert layouts[2] != "strided" or (_gaps(out) == 1).all()
+        assert layouts[2] != "strided" or not out.size or (_gaps(out) == 1).all()
         tiles.add(library.tw_gemm_tile(given))
     return {LIBRARY.tiles[name.decode()] for name in tiles - {None}}
 

@@ -68,6 +68,19 @@ def test_with_full_coverage_the_tiles_and_the_bits_are_those_of_matmul():
     assert len(tiles) > 1
 
 
+@pytest.mark.slow
+def test_narrow_weights_take_the_tiles_of_matmul():
+    library = c_library.load(exported.exported("--cpu host --types f16f16f32 --coverage 90"))
+    for m in (1, 1000):
+        (a, b), out = operands("f16f16f32", m, 1024, 512), np.empty((m, 1024), np.float32)
+        exported.pack(library, given := arguments_for(LIBRARY.products["f16f16f32"].code, a, b, out), b)
+        with plans() as seen:
+            expected = tw.matmul(a, tw.pack_rhs(b))
+        assert library.tw_gemm(given) == DONE
+        assert library.tw_gemm_tile(given).decode() == seen[-1].choice.kernel.tile.name
+        assert_same(out, expected)
+
+
 @pytest.mark.parametrize("layout", ["rows", "columns", "strided"])
 @pytest.mark.parametrize("shape", [(9, 13, 5), (300, 1, 40), (3, 9000, 20), (2100, 150, 1100)], ids=str)
 @pytest.mark.parametrize(
@@ -207,7 +220,7 @@ def test_bad_parts_scratch_weights_and_depths_are_refused(library):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(270, 330, 1100), (1, 500, 90), (500, 1, 90)], ids=str)
+@pytest.mark.parametrize("shape", [(270, 330, 1100), (1, 500, 90), (500, 1, 90), (300, 7, 90)], ids=str)
 def test_blas_on_blocks_and_threads(library, dtype, shape):
     real, (m, n, _) = np.ctypeslib.as_ctypes_type(dtype), shape
     gemm = library.cblas_sgemm if dtype == np.float32 else library.cblas_dgemm

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tilewright.compiler import ir
 from tilewright.library import GENERIC, Element, Product, library_for
-from tilewright.ops.dense.planning import DensePlanner, kernels_for, packer
+from tilewright.ops.dense.planning import DensePlanner, kernel_addresses, kernels_for, packer
 from tilewright.ops.dense.products import matmul_product
 from tilewright.ops.operation import lacks_precision, safe_depth
 from tilewright.ops.planner import Kernel
@@ -155,7 +155,7 @@ class Gemm:
         """The functions with which the planner's one kernel can run any plan."""
         (kernel,), product, module = planner.kernels, planner.product, ir.Module(planner.target)
         m0, n0, k0 = (1, 1, 1) if kernel.along_k else kernel.shape
-        code = {"kernel": module.address(kernel.tile.name)}
+        code = kernel_addresses(module, kernel)
         for side, height in (("lhs", m0), ("rhs", n0)):
             pack = module.address(packer(getattr(product, side), getattr(kernel, side)))
             code[f"pack_{side}"] = module.specialise(

@@ -23,32 +23,8 @@ from .machines import Machines
 _LARGE = 4096
 # The sample of products: any of these sizes, and layouts and batches about as often as programs have them.
 _SAMPLES = 2000
-_SIZES = (
-    1,
-    1,
-    2,
-    3,
-    4,
-    5,
-    8,
-    12,
-    16,
-    24,
-    32,
-    48,
-    64,
-    99,
-    128,
-    256,
-    384,
-    512,
-    768,
-    1000,
-    1024,
-    2048,
-    4096,
-    16384,
-)
+_SMALL_SIZES = (1, 1, 2, 3, 4, 5, 8, 12, 16, 24, 32, 48, 64)
+_SIZES = (*_SMALL_SIZES, 99, 128, 256, 384, 512, 768, 1000, 1024, 2048, 4096, 16384)
 _LHS = (*[Layout.ROWS] * 5, Layout.COLUMNS)
 _RHS = (Layout.ROWS, Layout.ROWS, Layout.COLUMNS, Layout.PANELS)
 _BATCHES = (*[1] * 7, 1000)
@@ -60,15 +36,17 @@ def _sample() -> list[tuple[Sizes, Layout, Layout]]:
     sample = []
     for _ in range(_SAMPLES):
         batch = choose(_BATCHES)
-        sizes = _SIZES if batch == 1 else _SIZES[: len(_SIZES) // 2 + 1]
-        sample.append((Sizes(choose(sizes), choose(sizes), choose(sizes), batch), choose(_LHS), choose(_RHS)))
+        m, n, k = (choose(_SIZES if batch == 1 else _SMALL_SIZES) for _ in range(3))
+        lhs, rhs = choose(_LHS), choose(_RHS)
+        # As `tw_rhs_layout_of` takes a vector.
+        sample.append((Sizes(m, n, k, batch), lhs, Layout.COLUMNS if (n, rhs) == (1, Layout.ROWS) else rhs))
     return sample
 
 
 def _fallbacks(planner: DensePlanner) -> Iterator[Kernel]:
     """Those of large products, of large weights and of one column."""
-    for sizes in (Sizes(_LARGE, _LARGE, _LARGE), Sizes(_LARGE, 1, _LARGE)):
-        yield native_matmul.plan(planner, sizes).choice.kernel
+    yield native_matmul.plan(planner, Sizes(_LARGE, _LARGE, _LARGE)).choice.kernel
+    yield native_matmul.plan(planner, Sizes(_LARGE, 1, _LARGE), rhs=Layout.COLUMNS).choice.kernel
     yield planner.kernel_for_weights(_LARGE, native_matmul.plan)
 
 
@@ -104,18 +82,22 @@ class Reach:
         request = functools.partial(self._planners[0].request, threads=1, is_interruptible=False)
         return [Struct.of("tw_request", request(*each)) for each in _sample()]
 
+    def _for_weights(self, planner: DensePlanner, n: int) -> DensePlanner:
+        """As in src/gemm_code.c: they are packed for a fallback, which may not be the best kernel."""
+        fallbacks = planner.only(*filter(self.fallbacks.__contains__, planner.kernels))
+        owner, best = (each.kernel_for_weights(n, native_matmul.plan) for each in (fallbacks, planner))
+        return planner if owner == best else planner.only(owner)
+
     def _count(self, planner: DensePlanner) -> Counter[tuple[Kernel, int]]:
         """It calls the planner as `native_matmul.plan` does, and reads only the variant."""
-        for_weights = planner.only(*filter(self.fallbacks.__contains__, planner.kernels))
+        for_weights = {n: self._for_weights(planner, n) for n in _SIZES}
         function = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(native.address(planner.symbol))
         members = list(planner.library.structs["tw_plan"])
         plan, place = (ctypes.c_ssize_t * len(members))(), members.index("variant")
-        counts = Counter[tuple[DensePlanner, int]]()
-        for request, (_, _, rhs) in zip(self._requests, _sample(), strict=True):
-            asked = for_weights if rhs == Layout.PANELS else planner
+        limit, counts = 1 << planner.library.constants["TW_KERNEL_SHIFT"], Counter[tuple[Kernel, int]]()
+        for request, (sizes, _, rhs) in zip(self._requests, _sample(), strict=True):
+            asked = for_weights[sizes.n] if rhs == Layout.PANELS else planner
             function(plan, request.ctypes.data, asked.native_facts)
-            counts[asked, plan[place]] += 1
-        limit = 1 << planner.library.constants["TW_KERNEL_SHIFT"]
-        return Counter(
-            {(asked.kernels[each // limit], each % limit): count for (asked, each), count in counts.items()}
-        )
+            number, bits = divmod(plan[place], limit)
+            counts[asked.kernels[number], bits] += 1
+        return counts

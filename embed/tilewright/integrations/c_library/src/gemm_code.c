@@ -72,6 +72,13 @@ int32_t tw_copy_steps(tw_epilogue *to, const tw_epilogue *from, uint32_t flags) 
   return TW_DONE;
 }
 
+tw_index tw_kernel_for_weights(const kernel_set *set, tw_index n) {
+  const tw_request request = {.m = 1, .n = n, .k = 1, .batch = 1, .rhs_layout = TW_PREPACKED, .threads = 1};
+  tw_plan plan;
+  tw_plan_dense(&plan, &request, &set->facts);
+  return plan.choice.kernel;
+}
+
 // Whether the library has the plan's variant, with these flags.
 static bool plan_with(gemm_code *code, const tw_request *request, kernel_set set, uint32_t flags) {
   tw_plan_dense(&code->plan, request, &set.facts);
@@ -87,16 +94,20 @@ static bool plan_with(gemm_code *code, const tw_request *request, kernel_set set
 static void find_code(gemm_code *code, const gemm_types *types, bool may_fuse, const tw_request *request,
                       tw_index kernel) {
   kernel_set all = types->family->all, fallback = types->family->fallback;
-  if (request->rhs_layout == TW_PREPACKED) {
+  const bool has_weights = request->rhs_layout == TW_PREPACKED;
+  if (has_weights) {
     fallback.kernels += kernel, fallback.facts.kernels += kernel, fallback.facts.kernel_count = 1;
-    all = fallback;
+    // The planner takes weights to be in the panels that it would have chosen.
+    if (all.kernels[tw_kernel_for_weights(&all, request->n)] != *fallback.kernels) all = fallback;
   }
   kernel_set fused = all;
   fused.facts.out_size = types->out_size;
   fused.facts.converts_sums = TW_OUTPUT_OF(types->flags) != types->family->sum_code;
   if ((code->is_fused = may_fuse && plan_with(code, request, fused, types->flags))) return;
   const uint32_t plain = TW_OUTPUT(types->family->sum_code);
-  if (!plan_with(code, request, all, plain) && !code->kernel->general) plan_with(code, request, fallback, plain);
+  // A general workgroup cannot widen another kernel's panels.
+  if (plan_with(code, request, all, plain) || (code->kernel->general && !has_weights)) return;
+  plan_with(code, request, fallback, plain);
 }
 
 // Planning takes longer than a small product, so each thread remembers some plans.

@@ -68,6 +68,9 @@ typedef struct {
 int32_t tw_find_types(gemm_types *, uint32_t flags);
 int32_t tw_copy_steps(tw_epilogue *to, const tw_epilogue *from, uint32_t flags);
 
+// The place of the one whose panels weights are packed into.
+tw_index tw_kernel_for_weights(const kernel_set *, tw_index n);
+
 typedef struct {
   tw_plan plan;
   const kernel_entry *kernel;

@@ -34,8 +34,10 @@ static void transpose_if_it_pays(gemm_job *job) {
   tw_problem *p = &job->problem;
   const family *family = job->types.family;
   if (!family->may_transpose || job->types.has_column_steps || job->weights_kernel >= 0) return;
-  const bool has_columns = layout_of(job->lhs, p->m, p->k, family->numbers.lhs_size) == TW_COLUMN_MAJOR;
-  if (p->n == 1 ? !has_columns : layout_of(job->out, p->m, p->n, job->types.out_size) != TW_COLUMN_MAJOR) return;
+  if (!tw_transposing_pays(p->m, p->n, p->k, layout_of(job->lhs, p->m, p->k, family->numbers.lhs_size),
+                           layout_of(job->out, p->m, p->n, job->types.out_size))) {
+    return;
+  }
   const matrix lhs = job->lhs;
   const tw_index m = p->m;
   job->lhs = transposed(job->rhs), job->rhs = transposed(lhs), p->m = p->n, p->n = m;
@@ -78,10 +80,11 @@ void tw_plan_gemm(gemm_job *job, tw_index threads) {
   const tw_facts *sizes = &job->types.family->numbers;
   fold_into_rows(job);
   transpose_if_it_pays(job);
+  const tw_layout rhs_layout = tw_rhs_layout_of(p->k, p->n, job->rhs.down, job->rhs.across, sizes->rhs_size);
   const tw_request request = {
       .m = p->m, .n = p->n, .k = p->k, .batch = p->batch,
       .lhs_layout = layout_of(job->lhs, p->m, p->k, sizes->lhs_size),
-      .rhs_layout = job->weights_kernel >= 0 ? TW_PREPACKED : layout_of(job->rhs, p->k, p->n, sizes->rhs_size),
+      .rhs_layout = job->weights_kernel >= 0 ? TW_PREPACKED : rhs_layout,
       .threads = tw_min(threads, MOST_THREADS),
   };
   const bool adds_rows = !job->addend.data || has_rows(job->addend, p, sizes->sum_size);

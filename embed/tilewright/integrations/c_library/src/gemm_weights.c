@@ -10,13 +10,6 @@ typedef struct {
   tw_index offset;  // of the panels
 } header;
 
-static tw_index kernel_for(const family *family, tw_index n) {
-  const tw_request request = {.m = 1, .n = n, .k = 1, .batch = 1, .rhs_layout = TW_PREPACKED, .threads = 1};
-  tw_plan plan;
-  tw_plan_dense(&plan, &request, &family->fallback.facts);
-  return plan.choice.kernel;
-}
-
 static tw_index column_bytes(const tw_kernel_facts *kernel, tw_index k) {
   return tw_round_up(k, kernel->k0) * kernel->rhs_size;
 }
@@ -24,7 +17,8 @@ static tw_index column_bytes(const tw_kernel_facts *kernel, tw_index k) {
 TW_PUBLIC tw_index tw_gemm_weights_size(uint32_t flags, tw_index n, tw_index k) {
   gemm_types types;
   if (tw_find_types(&types, flags) || (n | k) < 0 || tw_times(n ?: 1, k ?: 1) >= TW_COUNTLESS >> 12) return 0;
-  const tw_kernel_facts *kernel = &types.family->fallback.facts.kernels[kernel_for(types.family, n)];
+  const kernel_set *set = &types.family->fallback;
+  const tw_kernel_facts *kernel = &set->facts.kernels[tw_kernel_for_weights(set, n)];
   return sizeof(header) + TW_CACHE_LINE + tw_round_up(n, kernel->n0) * column_bytes(kernel, k);
 }
 
@@ -39,7 +33,7 @@ TW_PUBLIC int32_t tw_gemm_pack_weights(uint32_t flags, tw_index n, tw_index k, c
   const tw_index needed = tw_gemm_weights_size(flags, n, k);
   if (!needed || weights_size < needed) return TW_BAD_SIZE;
   const kernel_set *set = &types.family->fallback;
-  const tw_index number = kernel_for(types.family, n);
+  const tw_index number = tw_kernel_for_weights(set, n);
   const tw_kernel_facts *kernel = &set->facts.kernels[number];
   const tw_index offset = tw_round_up((tw_index)weights + sizeof(header), TW_CACHE_LINE) - (tw_index)weights;
   memcpy(weights, &(header){set->kernels[number]->identity, n, k, number, offset}, sizeof(header));
