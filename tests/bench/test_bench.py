@@ -129,7 +129,8 @@ def test_every_peer_gives_the_right_result(every_peer):
             Case("given", 1, 24, 40, prepacked=True),
             Case("given", 70, 24, 40, transposed="b"),
             Case("given", 7, 5, 3, batch=9),
-            Case("given", 7, 24, 40, "f32f16f32", prepacked=True),
+            Case("given", 7, 24, 40, "f16f16f32", prepacked=True),
+            Case("given", 7, 24, 40, "f32bf16f32", prepacked=True),
         )
     ]
     assert [each.inexact for each in results] == [{}] * len(results)

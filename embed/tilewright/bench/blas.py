@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
+from tilewright.ops.dense.cases import Case
 from tilewright.runtime import native
+from tilewright.runtime.native import Array
 
 from .work import Way, Work
 
 # Makes a call of a C function with these arguments, from Python or from a compiled loop.
 Binder = Callable[..., Way]
 _ROW_MAJOR, _PLAIN, _TRANSPOSED, _PACKED, _B_MATRIX, _FIXED_OFFSET = 101, 111, 112, 151, 162, 173
+_MKL_TYPES = {"f16f16f32": "f16f16f32", "bf16bf16f32": "bf16bf16f32", "u8s8s32": "s8u8s32"}
 
 
 def through_ctypes(function: Any, *arguments: Any) -> Way:
@@ -61,12 +64,13 @@ class _Gemm:
         self.layout = (_ROW_MAJOR, *(_TRANSPOSED if case.transposed == side else _PLAIN for side in "ab"))
         self.sizes = (case.m, case.n, case.k)
         self.head = (*self.layout, *self.sizes, self.one)
-        self.arguments = (*self.head, a, self.lda, b, self.ldb, self.zero, out, self.ldc)
 
     def ways(self, routine: Callable[[str], Any], bind: Binder) -> Iterator[Way]:
         """What every BLAS has. `routine` finds a function by a name such as "sgemm"."""
         case, a, b, out, _ = self._work
-        yield bind(routine(f"{self.letter}gemm"), *self.arguments)
+        yield bind(
+            routine(f"{self.letter}gemm"), *self.head, a, self.lda, b, self.ldb, self.zero, out, self.ldc
+        )
         if case.batch == 1 and (case.m == 1) != (case.n == 1):
             matrix, ld, vector = (b.T, self.ldb, a) if case.m == 1 else (a, self.lda, b)
             by_rows = matrix.strides[1] == matrix.itemsize
@@ -81,34 +85,45 @@ def openblas(work: Work, bind: Binder) -> Iterator[Way]:
     yield from _Gemm(work).ways(lambda name: library.dynlib[f"scipy_cblas_{name}64_"], bind)
 
 
+def _mkl_routine(case: Case) -> str | None:
+    if case.is_blas:
+        return "cblas_sgemm" if case.types == Case.types else "cblas_dgemm"
+    return f"cblas_gemm_{_MKL_TYPES[case.types]}" if case.types in _MKL_TYPES else None
+
+
 def mkl(work: Work, bind: Binder = through_ctypes) -> Iterator[Way]:
     case, a, b, out, threads = work
+    if not (name := _mkl_routine(case)):
+        return
     library: Any = mkl_library()
     library.MKL_Set_Num_Threads(threads)
     # Without bf16 instructions, its bf16 product heeds only OpenMP's limit.
     threadpoolctl.threadpool_limits(threads, "openmp")
     gemm = _Gemm(work)
-    name, lda, ldb, ldc = f"cblas_{gemm.letter}gemm", gemm.lda, gemm.ldb, gemm.ldc
-    if case.types == "u8s8s32":
-        operands = (a, lda, 0, b, ldb, 0, gemm.zero, out, ldc, np.zeros(1, np.int32))
-        yield bind(library.cblas_gemm_s8u8s32, *gemm.layout, _FIXED_OFFSET, *gemm.sizes, gemm.one, *operands)
-    elif case.types in ("f16f16f32", "bf16bf16f32"):
-        yield bind(library[f"cblas_gemm_{case.types}"], *gemm.arguments)
+
+    def arguments(layout: tuple[int, ...], rhs: Array, *alpha: Any) -> tuple[Any, ...]:
+        if out.dtype.kind != "i":
+            return *layout, *gemm.sizes, *alpha, a, gemm.lda, rhs, gemm.ldb, gemm.zero, out, gemm.ldc
+        operands = a, gemm.lda, 0, rhs, gemm.ldb, 0, gemm.zero, out, gemm.ldc, np.zeros(1, np.int32)
+        return *layout, _FIXED_OFFSET, *gemm.sizes, *alpha, *operands
+
     if not case.is_blas:
-        return
+        yield bind(library[name], *arguments(gemm.layout, b, gemm.one))
     # Only a compiled loop can call once for each matrix of a batch.
-    if case.batch == 1 or bind is not through_ctypes:
+    elif case.batch == 1 or bind is not through_ctypes:
         yield from gemm.ways(lambda routine: library[f"cblas_{routine}"], bind)
     if case.batch > 1:
-        x, y, z = ((array[0], ld, array[0].size) for array, ld in ((a, lda), (b, ldb), (out, ldc)))
+        x, y, z = ((each[0], each.shape[-1], each[0].size) for each in (a, b, out))
         yield bind(library[f"{name}_batch_strided"], *gemm.head, *x, *y, gemm.zero, *z, case.batch)
     if case.prepacked:
         size_of = library[f"{name}_pack_get_size"]
         size_of.restype = ctypes.c_size_t
         packed = native.aligned_empty((size_of(_B_MATRIX, *gemm.sizes),), np.dtype(np.uint8))
-        through_ctypes(library[f"{name}_pack"], _ROW_MAJOR, _B_MATRIX, *gemm.head[2:], b, ldb, packed)()
-        with_packed = (a, lda, packed, ldb, gemm.zero, out, ldc)
-        yield bind(library[f"{name}_compute"], *gemm.layout[:2], _PACKED, *gemm.sizes, *with_packed)
+        # f32 and f64 take alpha as they pack, and the others as they multiply.
+        early, late = ([gemm.one], []) if case.is_blas else ([], [gemm.one])
+        source = gemm.layout[2], *gemm.sizes, *early, b, gemm.ldb
+        through_ctypes(library[f"{name}_pack"], _ROW_MAJOR, _B_MATRIX, *source, packed)()
+        yield bind(library[f"{name}_compute"], *arguments((*gemm.layout[:2], _PACKED), packed, *late))
 
 
 def mkl_jit(work: Work, bind: Binder) -> Iterator[Way]:

@@ -114,9 +114,8 @@ def _add_gauges(race: _Race) -> None:
     case, a, b, out, threads = race.work
     if not case.is_blas:
         threadpoolctl.threadpool_limits(threads, "blas")
-        race.gauge(
-            IN_F32, functools.partial(np.matmul, *(copy(np.ones_like(x, np.float32)) for x in (a, b, out)))
-        )
+        floats = (copy(np.ones(each.shape, np.float32)) for each in (a, b, out))
+        race.gauge(IN_F32, functools.partial(np.matmul, *floats))
     if threads > 1:
         return
     for streams in () if case.compute_bound else _STREAMS:

@@ -112,7 +112,7 @@ def rows(results: Sequence[Result]) -> Iterator[Row]:
         by_work.setdefault("8-bit layers" if each.case.requantized else each.case.types, []).append(each)
     for name, group in by_work.items():
         if name != Case.types:
-            yield from [*_row(name, group)] or [(name, 0, None, None, "no peer has an exact kernel")]
+            yield from [*_row(name, group)] or [(name, 0, None, None, "no peer counts")]
         if any(each.inexact for each in group):
             yield from _row(f"{name}, with inexact peers too", group, Result.ratio_with_inexact)
         yield from _row(f"{name}, prepacked to unpacked", group, lambda each: each.share(UNPACKED))
