@@ -9,12 +9,13 @@ import numpy as np
 from tilewright.machine.target import Target
 from tilewright.ops.matmul_call import matmul
 from tilewright.ops.quantized.quantized_rhs import quantize_rhs
-from tilewright.runtime.native import Array, aligned_empty
+from tilewright.runtime.native import Array
 from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
 from .peers import onnx_runtime_call
+from .work import empty
 
 # N and K: the layers of SmolLM2-135M, of BERT, and of a 7B model.
 _LAYERS = ((1536, 576), (576, 1536), (3072, 768), (4096, 4096))
@@ -45,7 +46,7 @@ def _rates(m: int, n: int, k: int, activations: str, arguments: argparse.Namespa
     codes, scales = _weights(n, k, bits, arguments.block)
     b = ((codes - np.float32(1 << (bits - 1))) * scales).reshape(n, k).T
     weights = quantize_rhs(b, bits=bits, block=arguments.block, activations=activations)
-    a, out = aligned_empty((m, k), b.dtype), aligned_empty((m, n), b.dtype)
+    a, out = empty((m, k), b.dtype), empty((m, n), b.dtype)
     a[...] = np.random.default_rng(1).standard_normal(a.shape)
     theirs = {"b": codes if bits == 8 else codes[..., ::2] | codes[..., 1::2] << 4, "scales": scales[..., 0]}
     options = {"K": k, "N": n, "bits": bits, "block_size": arguments.block, "accuracy_level": level}
