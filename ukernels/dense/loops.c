@@ -100,8 +100,9 @@ TW_INLINE bool is_uniform(const tw_problem *p, const tw_variant *v) {
 
 // Whether thin tiles should divide K, and not span panels. That takes more loads of lhs, which narrow weights notice.
 TW_INLINE bool divides_k(const tw_problem *p, const tw_variant *v) {
-  enum { ENOUGH_PANELS = 16 };
-  return is_uniform(p, v) && !(v->rhs_is_prepacked && v->rhs_size < v->lhs_size && p->n >= ENOUGH_PANELS * v->n0);
+  enum { SPANNED_PANELS = 4, ENOUGH_PANELS = 32 };
+  const bool leaves_few = p->n >= ENOUGH_PANELS * v->n0 || (uintptr_t)p->n % (SPANNED_PANELS * v->n0) == 0;
+  return is_uniform(p, v) && !(v->rhs_is_prepacked && v->rhs_size < v->lhs_size && leaves_few);
 }
 
 TW_INLINE bool is_known_multiple(tw_index size, tw_index tile) {

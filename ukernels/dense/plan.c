@@ -160,7 +160,6 @@ TW_INLINE tw_index packed_depth(subject s, tw_index kc) {
 
 TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   // The last rows of a product take several panels at once if they are so few, and want a block with many.
-  // So do weights that are narrower than lhs: see `divides_k`. A widened lhs then serves many columns, too.
   enum { FEWEST_ROWS = 4, THEIR_PANELS = 16 };
   const tw_request *request = s.request;
   const tw_kernel_facts *kernel = s.kernel;
@@ -170,9 +169,10 @@ TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   plan->regime = found.name;
   choice->kc = tw_max(tw_quotient(found.kc_bytes, kernel->lhs_size), 1);
   choice->nc = tw_quotient(found.block_bytes, packed_depth(s, even_kc(s, choice->kc)) * kernel->rhs_size);
-  const bool wants_panels = kernel->rhs_size < kernel->lhs_size || (m <= FEWEST_ROWS && (uintptr_t)request->n % kernel->n0);
-  if (request->rhs_layout == TW_PREPACKED && m <= kernel->m0 && wants_panels) {
-    choice->nc = tw_max(choice->nc, THEIR_PANELS * kernel->n0);
+  if (request->rhs_layout == TW_PREPACKED && m <= kernel->m0) {
+    if (m <= FEWEST_ROWS && (uintptr_t)request->n % kernel->n0) choice->nc = tw_max(choice->nc, THEIR_PANELS * kernel->n0);
+    // With narrow weights they nearly always do: see `divides_k`. One strip also widens lhs only once.
+    if (kernel->rhs_size < kernel->lhs_size) choice->nc = TW_WHOLE;
   }
   const uint64_t row_bytes = tw_times(k, s.facts->lhs_size) + tw_times(request->n, s.facts->out_size);
   choice->prefetch_lhs = m > s.core->medium_rows && tw_times(m, row_bytes) > (uint64_t)tw_l2(s.core) &&
@@ -235,7 +235,9 @@ TW_INLINE tw_index variant_of(tw_choice *choice, subject s) {
     variant |= TW_ONE_BLOCK;
     if (s.request->m == kernel->m0 && s.request->n == kernel->n0) variant |= TW_ONE_TILE;
   }
-  if (packs_nothing && is_streamed && takes_streaming_kernel(choice, s)) variant |= TW_STREAMING_KERNEL;
+  if (is_streamed && !(variant & (TW_PACKS_LHS_PANELS | TW_PACKS_RHS)) && takes_streaming_kernel(choice, s)) {
+    variant |= TW_STREAMING_KERNEL;
+  }
   if (s.request->rhs_layout == TW_PREPACKED) variant |= TW_RHS_IS_PREPACKED;
   if (is_direct || is_streamed) variant |= TW_SHORT_K;
   if (choice->prefetch_steps) variant |= TW_PREFETCHES_STEPS;
@@ -245,8 +247,13 @@ TW_INLINE tw_index variant_of(tw_choice *choice, subject s) {
 TW_INLINE void fit_streaming_blocks(tw_blocks *blocks, tw_index nc, subject s) {
   const tw_index m = s.request->m, n = s.request->n;
   nc = tw_min(nc, tw_quotient(TW_MOST_RHS_BYTES, tile_sums_per_column(s)));
-  if (s.facts->converts_sums && s.request->k > STREAMING_KC) nc = tw_min(nc, most_waiting_columns(s));
-  blocks->kc = STREAMING_KC, blocks->nc = tw_even_block(n, nc, s.kernel->n0);
+  blocks->kc = STREAMING_KC;
+  if (s.kernel->converts_lhs) {
+    // All its rows are widened together, so that rhs is still read once.
+    blocks->kc = even_kc(s, tw_quotient(TW_MOST_KC_BYTES, s.kernel->lhs_size)), blocks->mc = tw_round_up(m, s.kernel->m0);
+  }
+  if (s.facts->converts_sums && s.request->k > blocks->kc) nc = tw_min(nc, most_waiting_columns(s));
+  blocks->nc = tw_even_block(n, nc, s.kernel->n0);
   // Spread passes read lhs from many places too, which costs more rows more than it gains unless rhs has short ones.
   blocks->spreads_passes =
       m <= s.core->memory_bound_rows || (m <= s.kernel->m0 && n <= tw_quotient(PAGE, s.kernel->rhs_size));

@@ -97,7 +97,7 @@ TW_INLINE tw_index tw_rhs_packing_ticks(const tw_request *request, const tw_core
 // Whether the tile's streaming kernel suits these layouts. It leaves all prefetching to the hardware.
 TW_INLINE bool tw_may_stream(const tw_request *request, const tw_core *core, const tw_kernel_facts *kernel) {
   return kernel->pass_steps && !core->prefetches_steps && request->rhs_layout == TW_ROW_MAJOR &&
-         !kernel->converts_lhs && !kernel->converts_rhs;
+         (!kernel->converts_lhs || request->lhs_layout == TW_ROW_MAJOR) && !kernel->converts_rhs;
 }
 
 // For each byte of a rhs that is streamed. One pass is best, and from memory two lines of a row at a time.
@@ -126,7 +126,9 @@ TW_INLINE uint64_t tw_cost(const tw_request *request, const tw_facts *facts, con
   const tw_index k = is_prepacked ? TW_LARGE : tw_ranked_depth(request->k);
   const tw_tile_ticks tiles = tw_ticks_of_tiles(core, kernel, m, n);
   const uint64_t multiplying = tw_times(tiles.step, tw_ceil_div(k, kernel->k0));
-  if (is_prepacked) return tw_times(multiplying, kernel->rhs_size);
+  // A thin tile would widen narrow weights too often, so it gets no credit for their size.
+  const bool is_thin = kernel->m0 <= core->memory_bound_rows;
+  if (is_prepacked) return tw_times(multiplying, is_thin ? tw_max(kernel->lhs_size, kernel->rhs_size) : kernel->rhs_size);
 
   uint64_t ticks = multiplying + tiles.rest;
   if (tw_reads_rhs_in_place(request, kernel)) {

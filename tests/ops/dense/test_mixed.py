@@ -7,7 +7,7 @@ from ml_dtypes import bfloat16
 import tilewright as tw
 from compiled import Compiled, source
 from guarded import guarded
-from products import assert_same, plans
+from products import assert_same, operands, plans, reference
 from tilewright.aot.interface import Options
 
 HOST = tw.Target.host()
@@ -34,6 +34,12 @@ def test_few_rows_read_the_weights_in_place(rows, dtype, name):
         with plans() as seen:
             assert_same(tw.matmul(guarded(x), rhs), expected)
         assert [(plan.choice.kernel.tile.types, plan.packs_rhs) for plan in seen] == [(name, False)]
+
+
+@pytest.mark.parametrize(("rows", "out"), [(1, np.float32), (7, bfloat16)])
+def test_a_16_bit_lhs_is_widened_a_block_at_a_time_while_weights_stream(rows, out):
+    a, b = operands("bf16bf16f32", rows, 2048, 2101)
+    assert_same(tw.matmul(guarded(a), guarded(b), out_dtype=out), reference(a, b).astype(out))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])
