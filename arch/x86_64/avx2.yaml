@@ -17,12 +17,14 @@ atoms:
     rhs: TW_F16_TO_F32($x)
     broadcast: staged
     per_cycle: 1.5
-  # A broadcast load and one shuffle, which LLVM would turn back into a widening and a shift.
+  # A broadcast load and one shuffle, which LLVM would turn back into a widening and a shift. Its indices take
+  # the last register of a 6×16 tile, so it must stay ahead of the loads of lhs.
   - <<: *real
     types: [bf16bf16f32, bf16bf16bf16]
     lhs: &spread >-
       ({ TW_VECTOR(uint16_t, 16) twice = 0, zero = 0; twice.lo = twice.hi = $x; __asm__("" : "+x"(twice));
-         TW_AS(float, __builtin_shufflevector(zero, twice, 0, 16, 0, 17, 0, 18, 0, 19, 0, 28, 0, 29, 0, 30, 0, 31)); })
+         twice = __builtin_shufflevector(zero, twice, 0, 16, 0, 17, 0, 18, 0, 19, 0, 28, 0, 29, 0, 30, 0, 31);
+         __auto_type wide = TW_AS(float, twice); __asm__ volatile("" : "+x"(wide)); wide; })
     rhs: *spread
     broadcast: staged
     per_cycle: 1.5
