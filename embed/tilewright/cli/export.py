@@ -13,7 +13,7 @@ from tilewright.support.files import write_whole
 
 from . import options
 
-_COVERAGE = 95
+_COVERAGE = 100
 
 
 def percentage(text: str) -> float:

@@ -21,13 +21,14 @@ from tilewright.support import lazy
 from .machines import Machines
 
 _LARGE = 4096
-# The sample of products: any of these sizes, and layouts and batches about as often as programs have them.
+# The sample of products: any of these sizes, with squares, layouts and batches as programs have them.
 _SAMPLES = 2000
 _SMALL_SIZES = (1, 1, 2, 3, 4, 5, 8, 12, 16, 24, 32, 48, 64)
 _SIZES = (*_SMALL_SIZES, 99, 128, 256, 384, 512, 768, 1000, 1024, 2048, 4096, 16384)
 _LHS = (*[Layout.ROWS] * 5, Layout.COLUMNS)
 _RHS = (Layout.ROWS, Layout.ROWS, Layout.COLUMNS, Layout.PANELS)
-_BATCHES = (*[1] * 7, 1000)
+_BATCHES = (1, 1, 1, 1000)
+_IS_SQUARE = (True, False, False)
 
 
 @functools.cache
@@ -37,6 +38,7 @@ def _sample() -> list[tuple[Sizes, Layout, Layout]]:
     for _ in range(_SAMPLES):
         batch = choose(_BATCHES)
         m, n, k = (choose(_SIZES if batch == 1 else _SMALL_SIZES) for _ in range(3))
+        n, k = (m, m) if choose(_IS_SQUARE) else (n, k)
         lhs, rhs = choose(_LHS), choose(_RHS)
         # As `tw_rhs_layout_of` takes a vector.
         sample.append((Sizes(m, n, k, batch), lhs, Layout.COLUMNS if (n, rhs) == (1, Layout.ROWS) else rhs))
