@@ -232,7 +232,9 @@ TW_INLINE tw_index tw_reader_of_panels(const tw_request *request, const tw_facts
   const tw_core *core = facts->core;
   const tw_kernel_facts *panels = &facts->kernels[owner];
   const tw_index m = tw_size_class(request->m);
-  tw_ranked best = {owner, tw_ticks_of_tiles(core, panels, m, panels->n0).step};
+  // Wider blocks take more of the caches, which eats up a small gain.
+  const uint64_t own_ticks = tw_ticks_of_tiles(core, panels, m, panels->n0).step;
+  tw_ranked best = {owner, own_ticks - own_ticks / 32};
   TW_UNROLLED
   for (tw_index number = 0; number < facts->kernel_count; ++number) {
     const tw_kernel_facts *kernel = &facts->kernels[number];

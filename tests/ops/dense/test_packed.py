@@ -32,12 +32,13 @@ def test_every_type_and_any_rows(types):
         assert not seen[0].packs_rhs or (rows > 8 and seen[0].choice.kernel.rhs.size > b.itemsize)
 
 
-@pytest.mark.parametrize("types", ["f32bf16f32", "f16f16f32", "s8s8s32"])
-def test_many_rows_widen_the_panels_a_block_at_a_time(types):
-    if not (cpu := next((name for name in ("haswell", "cortex-a76") if name in lesser_cpus()), None)):
-        pytest.skip("this CPU has no tiles for these types")
-    if (cpu, types) == ("cortex-a76", "s8s8s32"):
-        pytest.skip("this CPU multiplies bytes as they are")
+@pytest.mark.parametrize(
+    ("types", "cpu"),
+    [("f32f16f32", "haswell"), ("f16f16f32", "haswell"), ("s8s8s32", "x86-64"), ("f32bf16f32", "cortex-a76")],
+)
+def test_many_rows_widen_the_panels_a_block_at_a_time(types, cpu):
+    if cpu not in lesser_cpus():
+        pytest.skip(f"this CPU cannot run the code of {cpu}")
     # Several blocks each way, and edges in all three sizes.
     a, b = operands(types, 301, 531, 1101)
     with environment(TILEWRIGHT_CPU=cpu), plans(item=(100, 300)) as seen:
