@@ -14,6 +14,7 @@ typedef struct {
   // Offsets in scratch memory, which starts with the packed rhs or a streaming kernel's sums. If sums_offset is negative, the sums of
   // unfinished blocks wait in `out`.
   tw_index lhs_offset, sums_offset;
+  tw_index keeps_lhs;  // all of the item's lhs stays packed, for the strips of NC after the first
   tw_index prefetch_lhs, prefetch_rhs, spreads_passes;
 } tw_blocks;
 

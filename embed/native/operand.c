@@ -2,6 +2,7 @@
 #include "operand.h"
 
 #include "plan.h"
+#include "vector.h"
 
 TW_INLINE word magnitude(word stride) { return stride < 0 ? -stride : stride; }
 
@@ -174,6 +175,22 @@ TW_INLINE void copy_elements(char *to, word to_step, const char *from, word from
   for (word i = 0; i < count; ++i) __builtin_memcpy(to + i * to_step, from + i * from_step, size);
 }
 
+// Four whole rows of the target from four columns of the source, in 4×4 blocks. The last may overlap the one before.
+#define TRANSPOSE_FOUR_ROWS(type)                                                                 \
+  TW_ROLLED for (word next = 0; next < count; next += 4) {                                        \
+    const word first = tw_min(next, count - 4);                                                   \
+    TW_VECTOR(type, 4) block[4], line;                                                            \
+    TW_UNROLLED for (int i = 0; i < 4; ++i) block[i] = TW_LOAD(type, 4, from + (first + i) * from_stride); \
+    TW_UNROLLED for (int row = 0; row < 4; ++row) {                                               \
+      TW_UNROLLED for (int i = 0; i < 4; ++i) line[i] = block[i][row];                            \
+      TW_STORE(type, (type *)(to + row * to_stride) + first, line);                               \
+    }                                                                                             \
+  }
+
+static void transpose_four_rows(char *to, word to_stride, const char *from, word from_stride, word count, word size) {
+  if (size == 4) TRANSPOSE_FOUR_ROWS(uint32_t) else TRANSPOSE_FOUR_ROWS(uint64_t)
+}
+
 static void copy_matrix(const operand *to, char *target, const operand *from, const char *source) {
   // In a transposition, the lines of so many columns stay in L1 until the next row wants them.
   enum { STRIP = 64 };
@@ -182,6 +199,7 @@ static void copy_matrix(const operand *to, char *target, const operand *from, co
   if (is_tall && to->shape[down] > 1) exchange(&down, &across);
   const word size = to->size, columns = to->shape[across], to_step = to->strides[across],
              from_step = from->strides[across];
+  const bool is_transposed = size >= 4 && to_step == size && from->strides[down] == size;
   const word strip = magnitude(from_step) < TW_CACHE_LINE ? columns : STRIP;
   TW_ROLLED
   for (word column = 0; column < columns; column += strip) {
@@ -190,7 +208,9 @@ static void copy_matrix(const operand *to, char *target, const operand *from, co
     for (word row = 0; row < to->shape[down]; ++row) {
       char *line = target + row * to->strides[down] + column * to_step;
       const char *given = source + row * from->strides[down] + column * from_step;
-      if (to_step == size && from_step == size) py.memcpy(line, given, count * size);
+      if (is_transposed && count >= 4 && row + 4 <= to->shape[down]) {
+        transpose_four_rows(line, to->strides[down], given, from_step, count, size), row += 3;
+      } else if (to_step == size && from_step == size) py.memcpy(line, given, count * size);
       else if (size == 8) copy_elements(line, to_step, given, from_step, count, 8);
       else if (size == 4) copy_elements(line, to_step, given, from_step, count, 4);
       else if (size == 2) copy_elements(line, to_step, given, from_step, count, 2);

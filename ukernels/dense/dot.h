@@ -19,30 +19,30 @@
        short_ = TW_FIRST(lanes, i) ? TW_SPLAT(type, lanes, ((const type *)line)[i - 1]) : short_; \
      short_; })
 
-// One tile, through its epilogue. Rows and columns past the last repeat that one.
-typedef void tw_dot(const tw_block *, uint32_t flags, tw_place, tw_index rows, tw_index columns);
+// One tile, through its epilogue. Rows and columns past the last repeat that one. The depth `is_short` of K0, or not.
+typedef void tw_dot(const tw_block *, uint32_t flags, tw_place, tw_index rows, tw_index columns, bool is_short);
 
-// The smaller operand stays in cache, and the larger is read once.
-TW_INLINE void tw_next_dot(const tw_block *block, tw_place *place, tw_index height, tw_index width) {
-  if (block->rows <= block->columns) {
-    place->row += height;
-    if (place->row >= block->rows) place->row = 0, place->column += width;
-  } else {
-    place->column += width;
-    if (place->column >= block->columns) place->column = 0, place->row += height;
-  }
-}
-
-TW_INLINE void tw_cover_with_dots(const tw_block *block, uint32_t flags, tw_dot *dot, tw_index height, tw_index width) {
+// The inner loops pass over the smaller operand, which stays in cache, unless that is a single tile.
+TW_INLINE void tw_cover_with_dots(const tw_block *block, uint32_t flags, tw_dot *dot, tw_index height, tw_index width,
+                                  bool is_short) {
+  const bool goes_down = block->columns <= width || (block->rows > height && block->rows <= block->columns);
+  const tw_index down = goes_down ? height : 0, across = goes_down ? 0 : width;
+  const tw_index lhs_step = down * block->lhs_panel_stride, rhs_step = across * block->rhs_panel_stride;
   TW_ROLLED
-  for (tw_place place = {0}; place.row < block->rows && place.column < block->columns;
-       tw_next_dot(block, &place, height, width)) {
-    const tw_index rows = block->rows - place.row, columns = block->columns - place.column;
-    if (rows >= height && columns >= width) {
-      dot(block, flags, place, height, width);
-    } else {
-      dot(block, flags, place, tw_min(rows, height), tw_min(columns, width));
+  for (tw_index row = 0, column = 0; row < block->rows && column < block->columns;
+       row += height - down, column += width - across) {
+    tw_place place = {block->lhs + row * block->lhs_panel_stride, block->rhs + column * block->rhs_panel_stride, row, column};
+#define TW_ADVANCE place.row += down, place.column += across, place.lhs += lhs_step, place.rhs += rhs_step
+    TW_ROLLED
+    for (; place.row <= block->rows - height && place.column <= block->columns - width; TW_ADVANCE) {
+      dot(block, flags, place, height, width, is_short);
     }
+    TW_ROLLED
+    for (; height * width > 1 && place.row < block->rows && place.column < block->columns; TW_ADVANCE) {
+      dot(block, flags, place, tw_min(block->rows - place.row, height), tw_min(block->columns - place.column, width),
+          is_short);
+    }
+#undef TW_ADVANCE
   }
 }
 

@@ -27,7 +27,8 @@ TW_INLINE void place_rhs(const tw_problem *p, const tw_variant *v, tw_block *blo
   }
 }
 
-TW_INLINE void place_lhs(const tw_problem *p, const tw_variant *v, tw_block *block, const char *lhs, char *scratch) {
+TW_INLINE void place_lhs(const tw_problem *p, const tw_variant *v, tw_block *block, const char *lhs, char *scratch,
+                         bool is_packed) {
   if (!v->pack_lhs) {
     block->lhs = lhs;
     block->lhs_row_stride = p->lhs_stride_m;
@@ -41,6 +42,7 @@ TW_INLINE void place_lhs(const tw_problem *p, const tw_variant *v, tw_block *blo
   block->lhs_step_stride = height * v->k0 * v->lhs_size;
   block->lhs_panel_stride =
       v->lhs_pitch ? v->m0 * v->lhs_pitch : tw_ceil_div(block->depth, v->k0) * block->lhs_step_stride;
+  if (is_packed) return;
   v->pack_lhs(scratch, v->lhs_pitch ? v->lhs_pitch : block->lhs_panel_stride, lhs, p->lhs_stride_m,
               p->lhs_stride_k, block->rows, block->depth, height, v->k0);
 }
@@ -111,7 +113,7 @@ TW_INLINE bool is_known_multiple(tw_index size, tw_index tile) {
 
 // At most NC columns, through all of K.
 TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index index, tw_index row, tw_index column,
-                              tw_index rows, tw_index columns, tw_index spare_columns, char *scratch) {
+                              tw_index rows, tw_index columns, tw_index spare_columns, bool is_first, char *scratch) {
   const char *lhs = p->lhs + index * p->lhs_stride_batch + row * p->lhs_stride_m;
   const char *rhs = p->rhs + index * p->rhs_stride_batch + column * p->rhs_stride_n;
   char *out = p->out + index * p->out_stride_batch + row * p->out_stride_m + column * v->out_size;
@@ -123,6 +125,8 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
 
   // A kernel does the batch-reduce in its accumulators, unless each product has to be packed first.
   const tw_index reduced_at_once = v->pack_lhs || v->pack_rhs ? 1 : p->reduce_count;
+  const bool keeps_lhs = v->pack_lhs && !v->lhs_pitch && p->blocks.keeps_lhs, has_lhs = keeps_lhs && !is_first;
+  char *packed_lhs = scratch + p->blocks.lhs_offset;
   const bool prefetches_lhs = p->blocks.prefetch_lhs && !v->short_k,
              prefetches_rhs = p->blocks.prefetch_rhs && !v->short_k;
   tw_prefetch_state prefetch = {.next_blocks = prefetches_lhs || prefetches_rhs, .fills_l1 = v->prefetch_steps};
@@ -165,11 +169,12 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
       const bool last_rows = rows - i <= p->blocks.mc;
       const char *corner = lhs + term * p->lhs_stride_reduce + i * p->lhs_stride_m + k * p->lhs_stride_k;
       block.rows = last_rows ? rows - i : p->blocks.mc;
-      place_lhs(p, v, &block, corner, scratch + p->blocks.lhs_offset);
+      place_lhs(p, v, &block, corner, packed_lhs, has_lhs);
+      if (keeps_lhs) packed_lhs += tw_ceil_div(block.rows, v->m0) * block.lhs_panel_stride;
       if (prefetches_lhs) {
         prefetch.lhs = cursor_over(corner + block.rows * p->lhs_stride_m, p->blocks.mc, p->lhs_stride_m, block.depth,
                                  p->lhs_stride_k);
-        prefetch.lhs.rate = last_rows ? 0 : lhs_rate;
+        prefetch.lhs.rate = last_rows || has_lhs ? 0 : lhs_rate;
       }
       prefetch.rhs.rate = rows - i <= ROWS_BEFORE_NEXT_RHS ? rhs_rate : 0;
       block.output.addend = addend ? addend + i * addend_stride : NULL;
@@ -195,10 +200,10 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
 void tw_multiply_region(const tw_problem *p, const tw_variant *v, tw_index index, tw_index row, tw_index column,
                         tw_index rows, tw_index columns, char *scratch) {
   TW_ROLLED
-  for (;; column += p->blocks.nc, columns -= p->blocks.nc) {
+  for (bool is_first = true;; column += p->blocks.nc, columns -= p->blocks.nc, is_first = false) {
     const bool last = columns <= p->blocks.nc;
     multiply_strip(p, v, index, row, column, rows, last ? columns : p->blocks.nc, last ? 0 : columns - p->blocks.nc,
-                   scratch);
+                   is_first, scratch);
     if (last) return;
   }
 }

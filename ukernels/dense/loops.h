@@ -6,6 +6,8 @@
 
 // The limits on a block: a row of packed lhs, all of a packed rhs, and the sums that wait for more of K.
 enum { TW_MOST_KC_BYTES = 4096, TW_MOST_RHS_BYTES = 1 << 20, TW_MOST_SUMS_BYTES = 2 << 20 };
+// A lhs that stays packed has the room of the sums, so a plan has one or the other.
+enum { TW_MOST_KEPT_BYTES = TW_MOST_SUMS_BYTES };
 // The odd line spreads the rows of a packed lhs over the cache's sets.
 enum { TW_LHS_PITCH = TW_MOST_KC_BYTES + TW_CACHE_LINE };
 

@@ -73,8 +73,8 @@ TW_INLINE void streamed_blocks(tw_choice *choice, subject s) {
     return;
   }
   if (s.request->n <= kernel->n0) {
-    // The tile goes straight down its one panel.
-    choice->kc = tw_quotient(TW_MOST_KC_BYTES, kernel->lhs_size), choice->nc = kernel->n0;
+    // The tile goes straight down its one panel. A second pass should find that in L1.
+    choice->kc = one_pass ? STREAMING_KC : tw_quotient(tw_l1(core), kernel->n0 * kernel->rhs_size), choice->nc = kernel->n0;
     return;
   }
   // Rows that are whole pages apart compete for one set of L1.
@@ -134,7 +134,8 @@ TW_INLINE regime find_regime(subject s) {
   const tw_core *core = s.core;
   const tw_index m = s.request->m;
   const bool has_many_rows = m > core->medium_rows;
-  if (has_many_rows && (s.request->lhs_layout != TW_ROW_MAJOR || s.kernel->converts_lhs)) return REGIME(packed_lhs);
+  const bool repacks_lhs = (s.request->lhs_layout != TW_ROW_MAJOR || s.kernel->converts_lhs) && !may_keep_lhs(s);
+  if (has_many_rows && repacks_lhs) return REGIME(packed_lhs);
   if (!has_many_rows && s.request->rhs_layout == TW_PREPACKED && !s.widens_panels) return prepacked_regime(s);
   if (s.kernel->is_matrix_unit) return REGIME(matrix_unit);
   if (has_many_rows || !rhs_exceeds(s, tw_l2(core))) return REGIME(resident);
@@ -280,6 +281,7 @@ TW_INLINE void fit_blocks(tw_plan *plan, subject s) {
   if (plan->packs_rhs || prefetches_blocks) nc = tw_min(nc, tw_quotient(TW_MOST_RHS_BYTES, kc * kernel->rhs_size));
   if (s.facts->converts_sums && s.request->k > kc) nc = tw_min(nc, most_waiting_columns(s));
   blocks->kc = kc, blocks->nc = tw_even_block(s.request->n, nc, kernel->n0);
+  blocks->keeps_lhs = plan->variant & TW_PACKS_LHS_PANELS && s.request->n > blocks->nc && may_keep_lhs(s);
 }
 
 TW_INLINE bool holds_sums(const tw_plan *plan, subject s) {
@@ -316,6 +318,7 @@ TW_INLINE void split(tw_plan *plan, subject s) {
   if (holds_sums(plan, s)) {
     grain.most_m = tw_quotient(TW_MOST_SUMS_BYTES, grain.nc * s.facts->sum_size * kernel->m0) * kernel->m0;
   }
+  if (plan->blocks.keeps_lhs) grain.most_m = most_kept_rows(s), grain.nc = TW_WHOLE;
   tw_split(plan, request, s.core, grain, tw_cycles_of(slowest));
 }
 
@@ -329,7 +332,12 @@ TW_INLINE void lay_out_scratch(tw_plan *plan, subject s) {
   }
   blocks->lhs_offset = used;
   if (plan->variant & TW_PACKS_LHS_ROWS) used += blocks->mc * TW_LHS_PITCH;
-  if (plan->variant & TW_PACKS_LHS_PANELS) used += tw_round_up(blocks->mc * depth * s.kernel->lhs_size, TW_CACHE_LINE);
+  if (blocks->keeps_lhs) {
+    const tw_index rows = tw_round_up(tw_min(s.request->m, most_kept_rows(s)), s.kernel->m0);
+    used += tw_round_up(rows * tw_round_up(s.request->k, s.kernel->k0) * s.kernel->lhs_size, TW_CACHE_LINE);
+  } else if (plan->variant & TW_PACKS_LHS_PANELS) {
+    used += tw_round_up(blocks->mc * depth * s.kernel->lhs_size, TW_CACHE_LINE);
+  }
   blocks->sums_offset = -1;
   if (holds_sums(plan, s)) {
     blocks->sums_offset = used;
@@ -423,7 +431,9 @@ tw_index tw_dense_variant(const tw_request *request, const tw_facts *facts, tw_s
 
 // Kernels write rows, so an output that is not row-major afterwards has to be copied.
 tw_index tw_transposing_pays(tw_index m, tw_index n, tw_index k, tw_index lhs, tw_index out) {
-  enum { FEW_COLUMNS = 16 };
+  enum { FEW_COLUMNS = 16, SHORT_ROW = 32 };
+  // With short rows by a vector, storing the results takes much of the time, and one row of them goes out in vectors.
+  if (n == 1 && lhs == TW_ROW_MAJOR && k <= SHORT_ROW && m > 4 * SHORT_ROW) return true;
   // A column-major matrix by a few columns is then read along its memory. If K is long, that is worth the copy.
   if (lhs == TW_COLUMN_MAJOR && (n == 1 || (n <= FEW_COLUMNS && m >= 4 * FEW_COLUMNS && k >= 2 * n))) return true;
   // It saves transposing the result. Unless lhs is column-major too, it costs transposing that, which is faster.

@@ -10,7 +10,7 @@ enum {
   // It stands for them: the tiles' sizes divide it.
   TW_LARGE = 6720,
   // The accumulators of a kernel whose vectors run along K have their lanes added up.
-  TW_LANE_SUM_CYCLES = 2,
+  TW_LANE_SUM_CYCLES = 1,
   // For each element that is packed one at a time.
   TW_GATHER_TICKS = TW_TICKS_PER_CYCLE * 3 / 2,
 };
@@ -66,7 +66,7 @@ TW_INLINE tw_tile_ticks tw_ticks_of_tiles(const tw_core *core, const tw_kernel_f
   const tw_index all_down = down + (rows > 0), all_across = across + (columns > 0);
   uint64_t tiles = tw_times(all_down, all_across);
   if (kernel->along_k) {
-    const uint64_t cycles = core->tile_cycles + TW_LANE_SUM_CYCLES * m0 * n0;
+    const uint64_t cycles = core->tile_cycles / 2 + TW_LANE_SUM_CYCLES * m0 * n0;
     return (tw_tile_ticks){tw_times(tiles, tw_step_ticks(core, kernel, m0, n0)),
                            tw_times(tiles, cycles * TW_TICKS_PER_CYCLE)};
   }
@@ -87,10 +87,10 @@ TW_INLINE tw_tile_ticks tw_ticks_of_tiles(const tw_core *core, const tw_kernel_f
   return (tw_tile_ticks){step, tw_times(cycles, TW_TICKS_PER_CYCLE)};
 }
 
-// For each element that has to be packed: a vector at a time along memory, or else with a transpose.
+// For each element that has to be packed: a vector at a time along memory, with a transpose of four steps, or alone.
 TW_INLINE tw_index tw_rhs_packing_ticks(const tw_request *request, const tw_core *core, const tw_kernel_facts *kernel) {
-  if (kernel->along_k) return TW_GATHER_TICKS;
-  if (request->rhs_layout != TW_ROW_MAJOR && request->rhs_layout != TW_PREPACKED) return TW_TICKS_PER_CYCLE / 2;
+  if (kernel->along_k || request->rhs_layout == TW_STRIDED) return TW_GATHER_TICKS;
+  if (request->rhs_layout == TW_COLUMN_MAJOR) return request->k < 4 ? TW_GATHER_TICKS : TW_TICKS_PER_CYCLE / 2;
   return tw_quotient(kernel->rhs_size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
 }
 
@@ -209,7 +209,7 @@ TW_INLINE tw_ranked tw_winner(const tw_ranking *ranking, const tw_request *reque
   // Any gain counts for the shapes that come again and again: small ones, batches, and few or very many rows by
   // weights.
   const bool is_small = tw_max(tw_max(request->m, request->n), request->k) <= core->small_size;
-  const bool has_few_rows = has_rows && request->m <= core->streamed_rows;
+  const bool has_few_rows = request->m <= (has_rows ? core->streamed_rows : core->memory_bound_rows);
   const bool is_tall = has_rows && request->m > core->tall_rows;
   const bool takes_any_gain = is_small || request->batch > 1 || has_few_rows || is_tall || ranking->is_best_along_k;
   // Each layout of lhs has code of its own, and the others are rare.

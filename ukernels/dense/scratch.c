@@ -83,7 +83,12 @@ TW_INLINE tw_index scratch_bound(const tw_request *request, const tw_facts *fact
   if (may_pack_lhs) {
     const bool keeps_rows = kernel->along_k || (request->lhs_layout == TW_ROW_MAJOR && !kernel->needs_lhs_panels);
     const tw_index row_bytes = tw_at_most(tw_times(depth, kernel->lhs_size), TW_MOST_KC_BYTES);
-    bytes += tw_round_up(kernel->m0 * (keeps_rows ? TW_LHS_PITCH : LHS_PANELS_AT_ONCE * row_bytes), TW_CACHE_LINE);
+    tw_index lhs_bytes = kernel->m0 * (keeps_rows ? TW_LHS_PITCH : LHS_PANELS_AT_ONCE * row_bytes);
+    if (request->lhs_layout != TW_ROW_MAJOR && !kernel->along_k && !facts->converts_sums) {
+      const uint64_t whole = tw_times(tw_round_up(tw_min(request->m, TW_WHOLE), kernel->m0), depth) * kernel->lhs_size;
+      lhs_bytes = tw_max(lhs_bytes, tw_at_most(whole, TW_MOST_KEPT_BYTES));
+    }
+    bytes += tw_round_up(lhs_bytes, TW_CACHE_LINE);
   }
   const bool is_one_block = allows(s, TW_BY_DIRECT) && !rhs_exceeds(s, tw_l1(s.core)) && !may_pack_lhs;
   if (facts->converts_sums && !is_one_block) {

@@ -31,6 +31,18 @@ TW_INLINE tw_index narrow_streamed_rows(subject s) {
 // The bytes that a streaming kernel keeps for each column.
 TW_INLINE tw_index tile_sums_per_column(subject s) { return tw_round_up(s.request->m, s.kernel->m0) * s.facts->sum_size; }
 
+// The most rows of a lhs that can stay packed through all of K.
+TW_INLINE tw_index most_kept_rows(subject s) {
+  const uint64_t panel = tw_times(tw_round_up(tw_min(s.request->k, TW_WHOLE), s.kernel->k0), s.kernel->m0 * s.kernel->lhs_size);
+  return tw_quotient(TW_MOST_KEPT_BYTES, tw_at_most(panel, TW_WHOLE)) * s.kernel->m0;
+}
+
+// Whether a lhs that has to be transposed is packed just once. Each part of its rows then packs rhs again.
+TW_INLINE bool may_keep_lhs(subject s) {
+  return s.request->lhs_layout != TW_ROW_MAJOR && !s.kernel->along_k && !s.facts->converts_sums &&
+         most_kept_rows(s) >= tw_min(s.request->m, s.core->medium_rows);
+}
+
 // The depth of a cache line of lhs, or of one step if that is more.
 TW_INLINE tw_index line_of(subject s) { return tw_max(s.kernel->k0, tw_quotient(TW_CACHE_LINE, s.kernel->lhs_size)); }
 

@@ -21,7 +21,7 @@ op: dot
 arch: x86_64
 isa: avx2
 types: f64f64f64
-tiles: [1x4x4, 2x4x4, 3x4x4, 8x1x4, 1x1x4]
+tiles: [1x4x4, 1x8x4, 2x4x4, 3x4x4, 8x1x4, 1x1x4]
 ---
 op: dot
 arch: x86_64

@@ -123,7 +123,7 @@ def run(arguments: argparse.Namespace) -> int | None:
     print(f"target: {target.arch}, {target.cpu}")
     if is_host and (transposed := planners[0].transposed(sizes, *layouts)):
         sizes, layouts = transposed
-        print(f"transposed: to {n}x{m}x{k}, which reads the matrix along its memory")
+        print(f"transposed: to {n}x{m}x{k}, which suits the way that the operands lie")
     if sizes.n == 1 and layouts[1] == Layout.ROWS:
         # A dense column is both.
         layouts = layouts[0], Layout.COLUMNS

@@ -34,12 +34,12 @@ def _kernel(group: Group, request: Request) -> _Kernel:
         depths = " or ".join(map(str, sorted(by_depth)))
         raise request.misfit(f"the K0 of a dot tile is one whole vector; use {depths}")
     atom = VectorAtom(group, by_depth[k])
-    if n & (n - 1) or n > atom.lanes:
-        raise request.misfit(f"the N0 of a dot tile is a power of two, up to {atom.lanes}")
+    if n & (n - 1):
+        raise request.misfit("the N0 of a dot tile is a power of two")
     # An atom that offsets rhs gets one more column, of zeros, whose sums are what the offset added.
     columns = n + 1 if atom.offsets_rhs else n
     registers = m * columns + min(m, columns) + 1 + atom.source.temporaries
-    tile = group.tile(request, registers, atom.source, epilogue_lanes=n)
+    tile = group.tile(request, registers, atom.source, epilogue_lanes=min(n, atom.lanes))
     return _Kernel(tile, atom, max(_SUMS_IN_FLIGHT // (m * columns), 1), math.gcd(m * n, atom.lanes))
 
 
