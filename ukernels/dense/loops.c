@@ -100,11 +100,11 @@ TW_INLINE bool is_uniform(const tw_problem *p, const tw_variant *v) {
          (p->n < v->n0 || (uintptr_t)p->n % v->n0 == 0);
 }
 
-// Whether thin tiles should divide K, and not span panels. That takes more loads of lhs, which narrow weights notice.
+// Whether thin tiles should divide K, and not span panels. That takes more loads of lhs, and makes shorter streams.
 TW_INLINE bool divides_k(const tw_problem *p, const tw_variant *v) {
   enum { SPANNED_PANELS = 4, ENOUGH_PANELS = 32 };
   const bool leaves_few = p->n >= ENOUGH_PANELS * v->n0 || (uintptr_t)p->n % (SPANNED_PANELS * v->n0) == 0;
-  return is_uniform(p, v) && !(v->rhs_is_prepacked && v->rhs_size < v->lhs_size && leaves_few);
+  return is_uniform(p, v) && !(v->rhs_is_prepacked && leaves_few);
 }
 
 TW_INLINE bool is_known_multiple(tw_index size, tw_index tile) {

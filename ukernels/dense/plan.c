@@ -118,7 +118,7 @@ TW_INLINE regime prepacked_regime(subject s) {
   regime found = kernel->converts_lhs && m > kernel->m0 ? REGIME(packed_lhs) : REGIME(prepacked);
   const bool has_short_panels = m == 1 && s.request->k <= tw_quotient(TW_MOST_KC_BYTES, kernel->lhs_size);
   const bool has_time_to_prefetch = m >= 2 * core->streamed_rows && rhs_exceeds(s, tw_l2(core));
-  found.prefetches_rhs &= has_short_panels ? tw_is_far(s.rhs_bytes, core) : has_time_to_prefetch;
+  found.prefetches_rhs &= has_short_panels ? core->prefetches_steps && tw_is_far(s.rhs_bytes, core) : has_time_to_prefetch;
   if (m <= kernel->m0) {
     // One pass reads each panel, which is best done from end to end.
     found.kc_bytes = tw_l1(core);
@@ -160,7 +160,7 @@ TW_INLINE tw_index packed_depth(subject s, tw_index kc) {
 }
 
 TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
-  // The last rows of a product take several panels at once if they are so few, and want a block with many.
+  // Rows take several panels at once if they are so few, and want a block with many: see `divides_k`.
   enum { FEWEST_ROWS = 4, THEIR_PANELS = 16 };
   const tw_request *request = s.request;
   const tw_kernel_facts *kernel = s.kernel;
@@ -171,8 +171,8 @@ TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   choice->kc = tw_max(tw_quotient(found.kc_bytes, kernel->lhs_size), 1);
   choice->nc = tw_quotient(found.block_bytes, packed_depth(s, even_kc(s, choice->kc)) * kernel->rhs_size);
   if (request->rhs_layout == TW_PREPACKED && m <= kernel->m0) {
-    if (m <= FEWEST_ROWS && (uintptr_t)request->n % kernel->n0) choice->nc = tw_max(choice->nc, THEIR_PANELS * kernel->n0);
-    // With narrow weights they nearly always do: see `divides_k`. One strip also widens lhs only once.
+    if (m <= FEWEST_ROWS) choice->nc = tw_max(choice->nc, THEIR_PANELS * kernel->n0);
+    // One strip widens lhs only once.
     if (kernel->rhs_size < kernel->lhs_size) choice->nc = TW_WHOLE;
   }
   const uint64_t row_bytes = tw_times(k, s.facts->lhs_size) + tw_times(request->n, s.facts->out_size);

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from . import host
-from .target import Target
+from .target import Target, real_cpu
 
 _GENERIC = "generic"
 
@@ -38,6 +38,8 @@ def core_of(target: Target) -> Core:
 
 
 def host_core() -> Core:
-    """With the caches that the system reports."""
+    """With the caches that the system reports. TILEWRIGHT_CPU changes the instructions, not the core."""
+    target = Target.host()
+    cpu, features = real_cpu(target._facts)
     reported = {f"l{level}_kib": size >> 10 for level, size in enumerate(host.cache_sizes(), 1) if size}
-    return core_of(Target.host()).changed(reported)
+    return core_of(target._changed(cpu=cpu, features=features)).changed(reported)

@@ -252,14 +252,19 @@ def _fitting_abi(facts: Facts, abi: str | None, cpu: str, features: frozenset[st
     return chosen
 
 
-def _host_cpu(facts: Facts) -> tuple[str, frozenset[str]]:
+def real_cpu(facts: Facts) -> tuple[str, frozenset[str]]:
+    """This machine's name and features, whatever TILEWRIGHT_CPU says."""
     cpu = host.cpu_name()
     if cpu not in facts["cpus"] or not _possible_abis(facts, _cpu_features(facts, cpu)):
         cpu = facts["default_cpu"]
     found = {name: has for name, has in host.features(facts["host"]).items() if name in facts["implies"]}
     present = _plus(facts, _cpu_features(facts, cpu), (name for name in found if found[name]))
     # Removals come last, so that a feature that the system withholds takes its dependants with it.
-    present = _minus(facts, present, (name for name in found if not found[name]))
+    return cpu, _minus(facts, present, (name for name in found if not found[name]))
+
+
+def _host_cpu(facts: Facts) -> tuple[str, frozenset[str]]:
+    cpu, present = real_cpu(facts)
     setting = os.environ.get("TILEWRIGHT_CPU", "").strip()
     if not setting or spelling(setting) in _HOST_CPU_NAMES:
         return cpu, present
