@@ -41,20 +41,19 @@ TW_NUMBERS(1); TW_NUMBERS(2); TW_NUMBERS(4); TW_NUMBERS(8); TW_NUMBERS(16); TW_N
 #define TW_FIRST(lanes, count) TW_CAST(bool, TW_LANE_NUMBERS(lanes) < (int32_t)(count))
 #define TW_LOAD_FIRST(type, lanes, address, count) \
   __builtin_masked_load(TW_FIRST(lanes, count), (const type *)(address), TW_SPLAT(type, lanes, 0))
-// Below 512 bits, a masked store is slow or missing on most CPUs, so it goes in pieces of half, a quarter and so on.
+// Below 512 bits, a masked store is slow or missing on most CPUs. Two shorter ones that overlap take its place.
 #define TW_STORE_FIRST(type, address, x, count) \
   ({ __auto_type all_ = (x); \
+     type *to_ = (type *)(address); \
      const intptr_t lanes_ = TW_LANES(all_), count_ = (count); \
-     if (lanes_ >= 16 || sizeof all_ >= 64) { \
-       __builtin_masked_store(TW_FIRST(TW_LANES(all_), count_), all_, (type *)(address)); \
-     } else if (count_ >= lanes_) { \
-       TW_STORE(type, address, all_); \
-     } else if (count_ > 0) { \
-       _Pragma("clang loop unroll(full)") for (intptr_t piece_ = lanes_ / 2; piece_; piece_ /= 2) { \
-         const intptr_t done_ = count_ & -2 * piece_; \
-         if (count_ & piece_) __builtin_memcpy((type *)(address) + done_, (type *)&all_ + done_, piece_ * sizeof(type)); \
-       } \
-     } })
+     if (lanes_ >= 16 || sizeof all_ >= 64) __builtin_masked_store(TW_FIRST(TW_LANES(all_), count_), all_, to_); \
+     else if (count_ >= lanes_) TW_STORE(type, to_, all_); \
+     else if (lanes_ > 4 && count_ >= 4) TW_COPY_ENDS(to_, &all_, count_, 4); \
+     else if (lanes_ > 2 && count_ >= 2) TW_COPY_ENDS(to_, &all_, count_, 2); \
+     else if (count_ > 0) *to_ = all_[0]; })
+#define TW_COPY_ENDS(to, from, count, each) \
+  (__builtin_memcpy(to, from, each * sizeof *to), \
+   __builtin_memcpy(to + count - each, (__typeof__(to))(from) + count - each, each * sizeof *to))
 
 #define TW_CLAMP(x, low, high) \
   ({ __auto_type held_ = (x); held_ = held_ < low ? low : held_; held_ > high ? high : held_; })

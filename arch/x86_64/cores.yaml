@@ -17,6 +17,9 @@ skylake-avx512:
     thin_lhs: &flat {kc_bytes: 384, l2_share: 0.3125}
     short_lhs: *flat
     medium_lhs: *deep
+    medium_packed_lhs: *deep
+    short_lhs_transposed_rhs: {kc_bytes: 1024, l2_share: 0.0625}
+    medium_lhs_transposed_rhs: {kc_bytes: 1024, l2_share: 0.25}
 cascadelake: {source: guide, extends: skylake-avx512}
 cooperlake: {source: guide, extends: skylake-avx512}
 icelake-server: {source: guide, extends: skylake-avx512, l1_kib: 48, l2_kib: 1280}

@@ -168,12 +168,13 @@ TW_INLINE tw_layout layout_of(const operand *x) {
   return tw_layout_of(x->shape[down], x->shape[across], x->strides[down], x->strides[across], x->size);
 }
 
-// An operand for each column would be one for each row, which the kernels lack. So there must be just one column.
+// An operand for each column would be one for each row, which the kernels lack. That of a single column can be
+// repeated.
 static bool is_better_transposed(const product *product, const operand *out) {
   const operand *lhs = &product->matrices[LHS];
   const word m = out->shape[out->rank - 2], n = out->shape[out->rank - 1], k = lhs->shape[lhs->rank - 1];
-  return product->record->may_transpose && (n == 1 || !product->record->column_steps) &&
-         tw_transposing_pays(m, n, k, layout_of(lhs), layout_of(out));
+  if (product->record->column_steps && n > 1) return false;
+  return product->record->may_transpose && tw_transposing_pays(m, n, k, layout_of(lhs), layout_of(out));
 }
 
 // Gives the value of the one column to each of `columns`.

@@ -171,6 +171,13 @@ bool tw_allocate_temporary(call *call, operand *x, object *dtype, const word *sh
 }
 
 TW_INLINE void copy_elements(char *to, word to_step, const char *from, word from_step, word count, word size) {
+  // One value for a whole row doubles itself.
+  if (!from_step && to_step == size && count > 64) {
+    __builtin_memcpy(to, from, size);
+    TW_ROLLED
+    for (word done = 1; done < count; done *= 2) py.memcpy(to + done * size, to, tw_min(done, count - done) * size);
+    return;
+  }
   _Pragma("clang loop unroll_count(4) vectorize(disable)")
   for (word i = 0; i < count; ++i) __builtin_memcpy(to + i * to_step, from + i * from_step, size);
 }
@@ -195,8 +202,9 @@ static void copy_matrix(const operand *to, char *target, const operand *from, co
   // In a transposition, the lines of so many columns stay in L1 until the next row wants them.
   enum { STRIP = 64 };
   word down = to->rank - 2, across = to->rank - 1;
-  const bool is_tall = to->shape[across] == 1 || magnitude(to->strides[down]) < magnitude(to->strides[across]);
-  if (is_tall && to->shape[down] > 1) exchange(&down, &across);
+  // It goes along the target's memory, unless that makes the inner loop short.
+  if (magnitude(to->strides[down]) < magnitude(to->strides[across])) exchange(&down, &across);
+  if (to->shape[across] < tw_min(to->shape[down], 4)) exchange(&down, &across);
   const word size = to->size, columns = to->shape[across], to_step = to->strides[across],
              from_step = from->strides[across];
   const bool is_transposed = size >= 4 && to_step == size && from->strides[down] == size;

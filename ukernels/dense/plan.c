@@ -80,8 +80,7 @@ TW_INLINE void streamed_blocks(tw_choice *choice, subject s) {
   // Rows that are whole pages apart compete for one set of L1.
   const tw_index sets = tw_quotient(PAGE, row_alignment(s));
   if (tw_may_stream(s.request, core, kernel)) {
-    const bool suits_deep_blocks = sets >= MOST_DEPTH_IN_STREAMS || !rhs_exceeds(s, tw_l2(core));
-    if (m <= core->memory_bound_rows || !is_near || !suits_deep_blocks) {
+    if (m <= core->memory_bound_rows || rhs_exceeds(s, tw_l2(core))) {
       choice->kc = kernel->pass_steps, choice->nc = tw_quotient(tw_l2(core) / 2, tile_sums_per_column(s));
       return;
     }
@@ -111,13 +110,19 @@ typedef struct {
   ((regime){#name, s.core->blocks.name.kc_bytes, s.core->l2_kib * s.core->blocks.name.l2_share, \
             s.core->blocks.name.prefetches_rhs})
 
+// Whether tiles read weights from memory too slowly for the hardware to keep ahead, on a core where it does otherwise.
+TW_INLINE bool waits_for_panels(subject s) {
+  return s.request->rhs_layout == TW_PREPACKED && s.request->m > s.core->memory_bound_rows &&
+         !s.core->prefetches_steps && !s.kernel->is_matrix_unit && tw_is_far(s.rhs_bytes, s.core);
+}
+
 TW_INLINE regime prepacked_regime(subject s) {
   const tw_core *core = s.core;
   const tw_kernel_facts *kernel = s.kernel;
   const tw_index m = s.request->m;
   regime found = kernel->converts_lhs && m > kernel->m0 ? REGIME(packed_lhs) : REGIME(prepacked);
   const bool has_short_panels = m == 1 && s.request->k <= tw_quotient(TW_MOST_KC_BYTES, kernel->lhs_size);
-  const bool has_time_to_prefetch = m >= 2 * core->streamed_rows && rhs_exceeds(s, tw_l2(core));
+  const bool has_time_to_prefetch = m >= 2 * core->streamed_rows ? rhs_exceeds(s, tw_l2(core)) : m >= core->streamed_rows && waits_for_panels(s);
   found.prefetches_rhs &= has_short_panels ? core->prefetches_steps && tw_is_far(s.rhs_bytes, core) : has_time_to_prefetch;
   if (m <= kernel->m0) {
     // One pass reads each panel, which is best done from end to end.
@@ -133,19 +138,16 @@ TW_INLINE regime prepacked_regime(subject s) {
 TW_INLINE regime find_regime(subject s) {
   const tw_core *core = s.core;
   const tw_index m = s.request->m;
-  const bool has_many_rows = m > core->medium_rows;
+  const bool has_many_rows = m > core->medium_rows, has_transposed_rhs = s.request->rhs_layout != TW_ROW_MAJOR;
   const bool repacks_lhs = (s.request->lhs_layout != TW_ROW_MAJOR || s.kernel->converts_lhs) && !may_keep_lhs(s);
   if (has_many_rows && repacks_lhs) return REGIME(packed_lhs);
   if (!has_many_rows && s.request->rhs_layout == TW_PREPACKED && !s.widens_panels) return prepacked_regime(s);
   if (s.kernel->is_matrix_unit) return REGIME(matrix_unit);
   if (has_many_rows || !rhs_exceeds(s, tw_l2(core))) return REGIME(resident);
-  // The blocks for a short lhs are narrow, and it would be widened again for each.
-  const bool is_short = m <= core->short_rows && !s.kernel->converts_lhs;
-  if (s.request->rhs_layout != TW_ROW_MAJOR) {
-    return is_short ? REGIME(short_lhs_transposed_rhs) : REGIME(medium_lhs_transposed_rhs);
-  }
-  if (m <= core->thin_rows) return REGIME(thin_lhs);
-  return is_short ? REGIME(short_lhs) : REGIME(medium_lhs);
+  if (m <= core->thin_rows && !has_transposed_rhs) return REGIME(thin_lhs);
+  if (repacks_lhs) return REGIME(medium_packed_lhs);
+  if (has_transposed_rhs) return m <= core->short_rows ? REGIME(short_lhs_transposed_rhs) : REGIME(medium_lhs_transposed_rhs);
+  return m <= core->short_rows ? REGIME(short_lhs) : REGIME(medium_lhs);
 }
 
 // A KC of at most about `most` that leaves no small last block. Unless it is short, it is whole cache lines of lhs.
@@ -179,7 +181,7 @@ TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   choice->prefetch_lhs = m > s.core->medium_rows && tw_times(m, row_bytes) > (uint64_t)tw_l2(s.core) &&
                          tw_times(k, kernel->lhs_size) > (uint64_t)s.core->output_prefetch_bytes;
   choice->prefetch_rhs = found.prefetches_rhs;
-  choice->prefetch_steps = prefetches_steps(s);
+  choice->prefetch_steps = prefetches_steps(s) || (waits_for_panels(s) && !choice->prefetch_rhs);
 }
 
 TW_INLINE void choose_blocks(tw_plan *plan, subject s) {

@@ -45,7 +45,9 @@ TW_INLINE bool tw_is_far(uint64_t bytes, const tw_core *core) { return bytes >= 
 // One step of K in a tile of down×across atoms.
 TW_INLINE uint64_t tw_step_ticks(const tw_core *core, const tw_kernel_facts *kernel, tw_index down, tw_index across) {
   // The address of a row of lhs that has no register is loaded at each step.
-  const uint32_t loads = down + across + tw_max(down - core->row_registers, 0);
+  uint32_t loads = down + across + tw_max(down - core->row_registers, 0);
+  // Whole vectors of both operands in place are seldom aligned, and then take two loads each.
+  if (kernel->along_k) loads *= 2;
   const uint32_t load_ticks = loads * ((uint32_t)TW_TICKS_PER_CYCLE / (uint32_t)core->loads);
   // A thin tile hides half of the latency in a second set of accumulators.
   const uint64_t fewest = tw_max(load_ticks, core->latency * (TW_TICKS_PER_CYCLE / 2));

@@ -79,6 +79,8 @@ class Grid:
         if not keeps_order or self.atom.shape.k > 1 or len(rows) * columns <= SUMS_IN_FLIGHT:
             return []
         height = -(-SUMS_IN_BAND // columns)
+        if len(rows) % height:
+            return []
         return [rows[first : first + height] for first in range(0, len(rows), height)]
 
     @functools.cached_property
