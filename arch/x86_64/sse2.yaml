@@ -54,3 +54,5 @@ atoms:
     rhs: TW_NIBBLES_TO_HALVES(uint16_t, $x)
     per_cycle: 0.75
     temporaries: 3
+  # Plain C, which reads rhs as it lies.
+  - {types: [s8s8s32, u8s8s32, u8u8s32, s16s16s32, s16s8s32], shape: 1x4x1, per_cycle: 0.4}

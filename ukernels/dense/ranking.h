@@ -11,6 +11,8 @@ enum {
   TW_LARGE = 6720,
   // The accumulators of a kernel whose vectors run along K have their lanes added up.
   TW_LANE_SUM_CYCLES = 1,
+  // For each operand that is packed.
+  TW_PACKER_TICKS = 50 * TW_TICKS_PER_CYCLE,
   // For each element that is packed one at a time.
   TW_GATHER_TICKS = TW_TICKS_PER_CYCLE * 3 / 2,
 };
@@ -83,6 +85,8 @@ TW_INLINE tw_tile_ticks tw_ticks_of_tiles(const tw_core *core, const tw_kernel_f
   if (columns) {
     // The last columns go out through memory, a row at a time, which takes as long to start as a tile.
     step += tw_times(all_down, tw_step_ticks(core, kernel, atoms_down, tw_ceil_div(columns, kernel->atom_n)));
+    // Their masked loads cost more in wider vectors, which cross more boundaries.
+    step += tw_times(all_down, kernel->atom_n * kernel->rhs_size * TW_TICKS_PER_CYCLE / 256);
     edges += m, tiles += all_down;
   }
   const uint64_t cycles = tw_times(tiles, core->tile_cycles) + tw_times(edges, core->edge_cycles);
@@ -136,13 +140,15 @@ TW_INLINE uint64_t tw_cost(const tw_request *request, const tw_facts *facts, con
   if (tw_reads_rhs_in_place(request, kernel)) {
     ticks += (uint64_t)n * k * facts->rhs_size * tw_streaming_ticks(request, facts, kernel);
   } else {
-    ticks += (uint64_t)n * k * tw_rhs_packing_ticks(request, core, kernel);
+    ticks += (uint64_t)n * k * tw_rhs_packing_ticks(request, core, kernel) + TW_PACKER_TICKS;
   }
+  // Short lines of narrow elements are loaded one element at a time: see dense/dot.h.
+  if (kernel->along_k && k < kernel->k0 && kernel->rhs_size < 4) ticks += tw_times(tiles.step, k);
   if (kernel->along_k && request->lhs_layout != TW_ROW_MAJOR) {
-    ticks += (uint64_t)m * k * TW_GATHER_TICKS;
+    ticks += (uint64_t)m * k * TW_GATHER_TICKS + TW_PACKER_TICKS;
   } else if (kernel->converts_lhs || (!kernel->along_k && (uintptr_t)k % kernel->k0)) {
     ticks += (uint64_t)m * k * tw_quotient(kernel->lhs_size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
-    ticks += m * core->edge_cycles * TW_TICKS_PER_CYCLE;
+    ticks += m * core->edge_cycles * TW_TICKS_PER_CYCLE + TW_PACKER_TICKS;
   }
   return ticks;
 }

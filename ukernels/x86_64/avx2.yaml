@@ -8,7 +8,7 @@ op: matmul
 arch: x86_64
 isa: avx2
 types: f32f32f32
-tiles: [4x24x1, 5x16x1, 2x32x1, 1x8x1, 1x32x1]
+tiles: [4x24x1, 5x16x1, 2x32x1, 1x32x1]
 ---
 op: mmt4d
 arch: x86_64

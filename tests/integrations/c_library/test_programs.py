@@ -124,9 +124,8 @@ def test_a_portable_library_finds_this_cpu_and_obeys_the_setting():
     values = HOST._facts["cores"][core]["values"]
     assert (values, isa) == (core_of(HOST).values, expected_for(HOST)[1])
     for cpu in lesser_cpus():
-        assert found_by("./program", TILEWRIGHT_CPU=cpu.upper()) == expected_for(
-            tw.Target(HOST.arch, cpu=cpu)
-        )
+        _, isa = expected_for(tw.Target(HOST.arch, cpu=cpu))
+        assert found_by("./program", TILEWRIGHT_CPU=cpu.upper()) == (core, isa)
 
 
 # By architecture: QEMU's names for CPUs, and LLVM's.

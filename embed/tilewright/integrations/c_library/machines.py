@@ -78,8 +78,7 @@ class Machines:
             if name in numbers
         )
         cpus = (
-            (f'"{spelling(name)}"', cpu.cpu_data | ~findable % (1 << 64), numbers.get(core_of(cpu).name, 0))
-            for name, cpu in self._named.items()
+            (f'"{spelling(name)}"', cpu.cpu_data | ~findable % (1 << 64)) for name, cpu in self._named.items()
         )
         requests = permission.features_on_request(target).items()
         baseline = self._bits(target._facts["abis"][target.abi]["features"])

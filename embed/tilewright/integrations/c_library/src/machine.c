@@ -35,7 +35,6 @@ typedef struct {
 typedef struct {
   const char *name;  // in lower case, without hyphens and underscores
   uint64_t features;
-  tw_index core;
 } named_cpu;
 
 #include "machine_tables.h"
@@ -113,7 +112,7 @@ static void follow_setting(tw_machine *machine, const char *setting) {
   if (!length || !strcmp(name, "host") || !strcmp(name, "native")) return;
   for (const named_cpu *each = named_cpus; each->name; ++each) {
     if (strcmp(name, each->name)) continue;
-    machine->features &= each->features, machine->core_number = each->core;
+    machine->features &= each->features;
     return;
   }
   fprintf(stderr, "tilewright: ignoring TILEWRIGHT_CPU, since no CPU is called '%.60s'\n", setting);
