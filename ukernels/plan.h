@@ -141,6 +141,15 @@ TW_INLINE bool tw_ends_sooner(tw_index fewer, tw_index more, tw_index threads) {
   return tw_times(tw_ceil_div(fewer, threads), more) < tw_times(tw_ceil_div(more, threads), fewer);
 }
 
+// The most equal items, of whole tiles, that add little to a thread's `share` of tiles: from `most` down to `least`.
+TW_INLINE tw_index tw_even_items(tw_index share, tw_index least, tw_index most) {
+  TW_UNROLLED
+  for (int fewer = 1; fewer < TW_ITEMS_PER_THREAD; ++fewer) {
+    if (most > least && tw_round_up(share, most) - share > share / 32) --most;
+  }
+  return most;
+}
+
 // What a work item may be: whole tiles, and at most `most_m` rows. Cutting N into strips of `nc` costs nothing.
 typedef struct {
   tw_index m0, n0, most_m, nc;
@@ -154,7 +163,8 @@ TW_INLINE void tw_split(tw_plan *plan, const tw_request *request, const tw_core 
                         tw_index slowest_cycles) {
   const tw_index m = request->m, n = request->n, batch = request->batch;
   const tw_index threads = tw_threads_for(core, plan->cycles, request->threads);
-  tw_index items = tw_max(threads, request->is_interruptible ? tw_ceil_div(slowest_cycles, TW_MOST_ITEM_CYCLES) : 1);
+  const tw_index fewest = tw_max(threads, request->is_interruptible ? tw_ceil_div(slowest_cycles, TW_MOST_ITEM_CYCLES) : 1);
+  tw_index items = fewest;
   tw_blocks *blocks = &plan->blocks;
   plan->items = plan->threads = 1;
   blocks->item_batch = batch, blocks->item_m = m, blocks->item_n = n;
@@ -185,6 +195,9 @@ TW_INLINE void tw_split(tw_plan *plan, const tw_request *request, const tw_core 
     const tw_index most_row_parts = tw_ceil_div(rows, grain.m0);
     if (row_parts > most_row_parts) row_parts = most_row_parts, across = tw_ceil_div(parts, row_parts);
     down *= row_parts;
+  } else if (threads > 1 && groups * down == 1) {
+    const tw_index share = tw_ceil_div(tw_ceil_div(n, grain.n0), threads);
+    across = threads * tw_even_items(share, tw_ceil_div(fewest, threads), tw_quotient(across, threads));
   }
   blocks->item_batch = tw_ceil_div(batch, groups);
   blocks->item_m = tw_round_up(tw_ceil_div(m, down), grain.m0);

@@ -44,6 +44,7 @@ TW_INLINE void choose_strategy(tw_plan *plan, subject s) {
   }
   tw_index streamed_rows = narrow_streamed_rows(s);
   if (is_wide) streamed_rows = goes_down_columns(s) ? core->short_rows : 4 * core->streamed_rows;
+  if (in_place && s.request->n <= s.kernel->n0) streamed_rows = tw_max(streamed_rows, core->short_rows);
   if (allows(s, TW_BY_STREAMED) && m <= streamed_rows && !fits_l1) {
     return decide(plan, TW_BY_STREAMED, "lhs has few rows, so rhs is read once, a few rows at a time");
   }
@@ -178,9 +179,13 @@ TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
     if (kernel->rhs_size < kernel->lhs_size) choice->nc = TW_WHOLE;
   }
   const uint64_t row_bytes = tw_times(k, s.facts->lhs_size) + tw_times(request->n, s.facts->out_size);
-  choice->prefetch_lhs = m > s.core->medium_rows && tw_times(m, row_bytes) > (uint64_t)tw_l2(s.core) &&
+  // Short rows make one stream, which the hardware follows at less cost.
+  const tw_index rhs_row = request->rhs_layout == TW_COLUMN_MAJOR ? k : request->n;
+  const bool has_short_rhs_rows = request->rhs_layout != TW_PREPACKED && tw_times(rhs_row, s.facts->rhs_size) < TW_PREFETCH_BURST / 2;
+  choice->prefetch_lhs = m > s.core->medium_rows && row_bytes > TW_PREFETCH_BURST &&
+                         tw_times(m, row_bytes) > (uint64_t)tw_l2(s.core) &&
                          tw_times(k, kernel->lhs_size) > (uint64_t)s.core->output_prefetch_bytes;
-  choice->prefetch_rhs = found.prefetches_rhs;
+  choice->prefetch_rhs = found.prefetches_rhs && !has_short_rhs_rows;
   choice->prefetch_steps = prefetches_steps(s) || (waits_for_panels(s) && !choice->prefetch_rhs);
 }
 
