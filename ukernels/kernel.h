@@ -38,6 +38,7 @@ typedef struct {
   bool short_k;     // tiles have few steps, so even those of the last rows must reach the epilogue in registers
   bool uniform;     // all tiles of the whole product have one size, so any order of their sums is the same for all
   bool whole_rows, whole_columns;  // constants: that side has no edge, which then needs no code
+  bool is_narrow;   // a constant: nearly all tiles lack columns, so those reach the epilogue in registers
   bool may_widen;   // the last rows may take several panels of rhs at once
   tw_index rhs_ahead;  // unless 0, each tile asks for the lines this many bytes past its own
   tw_prefetch_state *prefetch;  // may be null

@@ -29,6 +29,7 @@ typedef struct {
   tw_index lhs_pitch;              // the bytes from row to row of a packed lhs that keeps its rows, or 0 for panels
   tw_index rhs_is_prepacked;
   tw_index short_k;  // tiles have few steps
+  tw_index is_narrow;  // N is less than N0
   tw_index prefetch_steps;
 } tw_variant;
 

@@ -204,11 +204,12 @@ static void copy_matrix(const operand *to, char *target, const operand *from, co
   word down = to->rank - 2, across = to->rank - 1;
   // It goes along the target's memory, unless that makes the inner loop short.
   if (magnitude(to->strides[down]) < magnitude(to->strides[across])) exchange(&down, &across);
-  if (to->shape[across] < tw_min(to->shape[down], 4)) exchange(&down, &across);
+  const bool is_short = to->shape[across] < tw_min(to->shape[down], STRIP / 4);
+  if (is_short) exchange(&down, &across);
   const word size = to->size, columns = to->shape[across], to_step = to->strides[across],
              from_step = from->strides[across];
   const bool is_transposed = size >= 4 && to_step == size && from->strides[down] == size;
-  const word strip = magnitude(from_step) < TW_CACHE_LINE ? columns : STRIP;
+  const word strip = magnitude(from_step) < TW_CACHE_LINE && !is_short ? columns : STRIP;
   TW_ROLLED
   for (word column = 0; column < columns; column += strip) {
     const word count = tw_min(strip, columns - column);

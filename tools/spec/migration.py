@@ -1,10 +1,11 @@
 """Rewrites what earlier releases' spec folders say into today's terms, as the files are read.
 
 `kind` was `skeleton`, and quantised tiles had a skeleton and instruction sets of their own,
-such as avx2_quantized.
+such as avx2_quantized. The tree has gained products since.
 """
 
-from collections.abc import Container
+import itertools
+from collections.abc import Container, Sequence
 
 from .documents import Document
 
@@ -13,6 +14,8 @@ _MERGED = {
     for name in ("generic", "avx2", "avx512", "avx512vnni", "avxvnni", "neon", "dotprod")
 }
 _KINDS = {"quantized": "vector"}
+# A folder may have defined these itself, or used their codes, before the tree did.
+_NEWER_PRODUCTS = ("f32f16f32", "f32bf16f32", "s32s32s32")
 
 
 def instruction_set(name: str, known: Container[str]) -> str:
@@ -28,3 +31,18 @@ def migrate(document: Document, instruction_sets: Container[str]) -> Document:
     if skeleton := value.get("skeleton"):
         value.setdefault("kind", _KINDS.get(skeleton, skeleton))
     return document
+
+
+def make_room(tables: Sequence[Document]) -> None:
+    """In the tree's types.yaml, which comes first. Users' codes stay, since their callers compile them in."""
+    own = tables[0].value["products"]
+
+    def entries(of: Sequence[Document]) -> list[tuple[str, dict[str, int]]]:
+        sections = (each for table in of for name, each in table.value.items() if name != "elements")
+        return [entry for section in sections if isinstance(section, dict) for entry in section.items()]
+
+    for name in own.keys() & dict(entries(tables[1:])).keys() & {*_NEWER_PRODUCTS}:
+        del own[name]
+    for name, key in itertools.product(filter(own.__contains__, _NEWER_PRODUCTS), ("code", "query")):
+        taken = {facts.get(key) for other, facts in entries(tables) if other != name}
+        own[name][key] = next(code for code in itertools.count(own[name][key]) if code not in taken)

@@ -5,8 +5,8 @@
 // A workgroup for any variant of the one kernel in `facts`, once its last three arguments are constants.
 void tw_general_workgroup(const tw_problem *problem, tw_index id, tw_index count, char *scratch, tw_index variant,
                           const tw_facts *facts, const tw_kernel_code *code, uint32_t flags) {
-  // A test in each step of K would cost more than its prefetch gains.
-  variant &= ((1 << TW_KERNEL_SHIFT) - 1) & ~TW_PREFETCHES_STEPS;
+  // A test in each step of K would cost more than its prefetch gains, and narrow tiles more code than they are worth.
+  variant &= ((1 << TW_KERNEL_SHIFT) - 1) & ~(TW_PREFETCHES_STEPS | TW_NARROW);
   tw_dense_workgroup(problem, id, count, scratch, facts, code, variant, flags);
 }
 

@@ -133,6 +133,7 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
   tw_block block = {
       .columns = columns,
       .short_k = v->short_k,
+      .is_narrow = v->is_narrow,
       .uniform = divides_k(p, v),
       .whole_rows = !p->may_be_part && is_known_multiple(p->m, v->m0),
       .whole_columns = !p->may_be_part && is_known_multiple(p->n, v->n0),
@@ -254,6 +255,7 @@ tw_variant tw_specialise_dense(tw_problem *p, const tw_facts *facts, const tw_ke
       .lhs_pitch = variant & TW_PACKS_LHS_ROWS ? TW_LHS_PITCH : 0,
       .rhs_is_prepacked = (variant & TW_RHS_IS_PREPACKED) != 0,
       .short_k = (variant & TW_SHORT_K) != 0,
+      .is_narrow = (variant & TW_NARROW) != 0,
       .prefetch_steps = (variant & TW_PREFETCHES_STEPS) != 0,
   };
 }

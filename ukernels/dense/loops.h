@@ -24,7 +24,8 @@ enum {
   TW_PREFETCHES_NO_BLOCKS = 1 << 9,
   TW_STREAMING_KERNEL = 1 << 10,
   TW_ONE_TILE = 1 << 11,
-  TW_KERNEL_SHIFT = 12,
+  TW_NARROW = 1 << 12,
+  TW_KERNEL_SHIFT = 13,
 };
 
 // The code that a kernel's variants may call. The packers widen to the types that the kernel reads.

@@ -422,6 +422,9 @@ void tw_plan_dense(tw_plan *result, const tw_request *given, const tw_facts *fac
   // The tests for them would slow a single row, which reads its panels as fast as they come.
   const bool prefetches_blocks = plan.choice.prefetch_lhs || plan.choice.prefetch_rhs;
   if (request.rhs_layout == TW_PREPACKED && !prefetches_blocks) plan.variant |= TW_PREFETCHES_NO_BLOCKS;
+  // Code for a product that is all edge is repaid only by many tiles.
+  const bool has_many_tiles = request.batch > 1 || request.m > facts->core->tall_rows;
+  if (has_many_tiles && request.n < kernel->n0 && !kernel->along_k) plan.variant |= TW_NARROW;
   plan.packs_lhs = (plan.variant & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS)) != 0;
   plan.packs_rhs = (plan.variant & TW_PACKS_RHS) != 0;
   fit_blocks(&plan, s);

@@ -96,6 +96,7 @@ def _plan(
     blocks = {"mc": mc, "nc": nc, "kc": kc, "prefetch_lhs": chance(0.3), "prefetch_rhs": chance(0.3)}
     if tile.streaming_kernel and not packs_rhs and chance(0.4):
         variant["streaming_kernel"], blocks["spreads_passes"] = 1, chance(0.5)
+    variant["is_narrow"] = n < n0 and chance(0.4)
     return variant | {"short_k": chance(0.3), "prefetch_steps": chance(0.5)}, blocks
 
 
