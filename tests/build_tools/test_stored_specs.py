@@ -33,6 +33,19 @@ def test_it_gives_the_same_tiles(arch):
     assert {name: tiles.get(todays_name(name)) for name in ADDED[arch]} == ADDED[arch]
 
 
+def test_it_keeps_its_own_products_and_codes_where_the_tree_has_gained_some(tmp_path):
+    (tmp_path / "types.yaml").write_text(
+        "products:\n  s32s32s32: {code: 0xf1, query: 0xf1}\n  f16f32f32: {code: 0xb0, query: 0xb1}\n"
+    )
+    (tmp_path / "tiles.yaml").write_text("{op: matmul, isa: generic, types: s32s32s32, tiles: [4x4x1, 2x4x1]}")
+    project = Catalog([tmp_path]).project("x86_64")
+    codes = {name: product.code for name, product in project.products.items()}
+    assert (codes["s32s32s32"], codes["f16f32f32"]) == (0xF1, 0xB0)
+    assert len({*codes.values()}) == len(codes) and "f32f16f32" in codes
+    tiles = {tile.name for source in generate.sources(project) for tile in source.tiles}
+    assert "tw_matmul_tile_s32s32s32_2x4x1_generic" in tiles
+
+
 def test_a_cut_down_build_takes_the_earlier_name_of_an_instruction_set():
     assert options.Options({"arch": "x86_64", "isas": "avx2_quantized"}).isas == ["avx2"]
 

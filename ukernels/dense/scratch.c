@@ -1,4 +1,4 @@
-// A bound on the scratch memory of a range of dense plans. It follows the rules of plan.c, so change the two together.
+// A bound on the scratch memory of a range of dense plans. It follows rules.h and plan.c, so change them together.
 #include "dense/subject.h"
 
 // Whether neither these sizes nor any smaller ones are packed for the sake of the caches: see `choose_strategy`.
