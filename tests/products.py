@@ -10,6 +10,7 @@ import numpy as np
 
 import tilewright as tw
 from tilewright.library import library_for
+from tilewright.machine import cores
 from tilewright.ops import native_matmul
 from tilewright.runtime import dtypes, native
 
@@ -111,6 +112,15 @@ def plans(item=None):
         ),
     ):
         yield seen
+
+
+@contextlib.contextmanager
+def running_as(cpu):
+    """With that CPU's core too, where TILEWRIGHT_CPU alone would give only its instructions."""
+    with environment(TILEWRIGHT_CPU=cpu):
+        target = tw.Target.host()
+        with mock.patch.object(cores, "real_cpu", lambda facts: (target.cpu, target.features)):
+            yield
 
 
 @contextlib.contextmanager

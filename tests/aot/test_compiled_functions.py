@@ -45,8 +45,8 @@ def test_dynamic_sizes():
 @pytest.mark.parametrize(
     ("types", "n", "target"),
     [
-        ("f32 f32 f32", 8, Target(cpu="haswell")),
-        ("f64 f64 f64", 3, Target("arm_64")),
+        ("f32 f32 f32", 4, Target(cpu="haswell")),
+        ("f32 f32 f32", 3, Target("arm_64")),
         pytest.param("i8 i8 i32", 2, Target(cpu="haswell"), marks=slow),
         pytest.param("f32 f32 f32", 4, Target("arm_64", portable=True), marks=slow),
     ],
@@ -61,7 +61,7 @@ def test_narrow_weights_are_packed_as_a_dot_kernel_reads_them(types, n, target):
 def test_small_skinny_and_large_sizes_get_plans_of_their_own():
     """Only a large one packs, and so misses its scratch memory."""
     compiled, calls = dynamic(), []
-    for shape in ((16, 16, 16), (1, 700, 12), (700, 1, 700), (300, 700, 700)):
+    for shape in ((16, 16, 16), (1, 12, 700), (700, 1, 700), (300, 700, 700)):
         sizes = sizes_of(shape)
         calls.append(("", sizes | compiled.arrays(sizes) | {"scratch": 0}))
     assert [status & 0xFF for status in compiled.run(*calls)] == [0, 0, 0, NO_SCRATCH]

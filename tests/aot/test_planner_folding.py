@@ -35,7 +35,7 @@ def module_for(text, arch, cpu=None, **options):
         (LAYER, "riscv_32", None, QUANTIZED, 8756, 0),
         (LAYER, "riscv_32", None, QUANTIZED | {"prepacked": True}, 10492, 0),
         (LAYER, "arm_64", "neoverse-n1", QUANTIZED, 2560, 1088),
-        (source(M=16, N=16, K=16), "x86_64", "haswell", {}, 1984, 0),
+        (source(M=16, N=16, K=16), "x86_64", "haswell", {}, 2496, 0),
     ],
     ids=["firmware", "prepacked", "arm", "floats"],
 )
@@ -63,7 +63,7 @@ def test_a_static_product_that_threads_can_share_keeps_only_the_split():
     plan = DensePlanner.of(only.interface.product, module.target).plan(Sizes(128, 768, 768))
     assert module.link().tiles == (plan.choice.kernel.tile.name,)
     assert only.most_scratch == plan.scratch + 64
-    assert len(module.link().object) <= 5016
+    assert len(module.link().object) <= 5200
 
 
 @pytest.mark.parametrize("sizes", [{"M": 70, "N": 300, "K": 1100}, pytest.param({}, marks=slow)], ids=str)

@@ -37,7 +37,7 @@ def test_it_keeps_its_own_products_and_codes_where_the_tree_has_gained_some(tmp_
     (tmp_path / "types.yaml").write_text(
         "products:\n  s32s32s32: {code: 0xf1, query: 0xf1}\n  f16f32f32: {code: 0xb0, query: 0xb1}\n"
     )
-    (tmp_path / "tiles.yaml").write_text("{op: matmul, isa: generic, types: s32s32s32, tiles: [4x4x1, 2x4x1]}")
+    (tmp_path / "tiles.yaml").write_text("{op: matmul, isa: generic, types: s32s32s32, tiles: [4x4x1,2x4x1]}")
     project = Catalog([tmp_path]).project("x86_64")
     codes = {name: product.code for name, product in project.products.items()}
     assert (codes["s32s32s32"], codes["f16f32f32"]) == (0xF1, 0xB0)

@@ -18,7 +18,15 @@ from hypothesis import strategies as st
 
 import tilewright as tw
 from guarded import guarded
-from products import assert_same, environment, host_products, lesser_cpus, operand, plans, reference
+from products import (
+    assert_same,
+    host_products,
+    lesser_cpus,
+    operand,
+    plans,
+    reference,
+    running_as,
+)
 from tilewright.ops.dense import tuning
 from tilewright.ops.operation import Layout
 from tilewright.ops.planner import PREFETCHES, Choice, Tuned, strategies
@@ -118,7 +126,7 @@ def check_one_kind_of_product(data):
     steps = draw(st.sets(st.sampled_from(["acc", "bias", "scale", "zero_point", "clamp"])))
     out_dtype = draw(st.sampled_from([None, None, None, "float32", "float16", "bfloat16", "int8", "uint8"]))
     tuned = any_choice(draw) if draw(st.booleans()) else contextlib.nullcontext()
-    with environment(TILEWRIGHT_CPU=draw(st.sampled_from(["", *lesser_cpus()]))), tuned, plans() as seen:
+    with running_as(draw(st.sampled_from(["", *lesser_cpus()]))), tuned, plans() as seen:
         # Compiling takes far longer than a product, so each kind gets several shapes.
         for _ in range(4):
             m, n, k = draw(extents), draw(extents), draw(extents | st.integers(1000, 2600))

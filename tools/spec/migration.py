@@ -33,15 +33,15 @@ def migrate(document: Document, instruction_sets: Container[str]) -> Document:
     return document
 
 
-def make_room(tables: Sequence[Document]) -> None:
-    """In the tree's types.yaml, which comes first. Users' codes stay, since their callers compile them in."""
-    own = tables[0].value["products"]
+def make_room(trees: Document, tables: Sequence[Document]) -> None:
+    """In the tree's own table, which is among `tables`. Users' codes stay, since callers compile them in."""
+    own, others = trees.value["products"], [table for table in tables if table is not trees]
 
     def entries(of: Sequence[Document]) -> list[tuple[str, dict[str, int]]]:
         sections = (each for table in of for name, each in table.value.items() if name != "elements")
         return [entry for section in sections if isinstance(section, dict) for entry in section.items()]
 
-    for name in own.keys() & dict(entries(tables[1:])).keys() & {*_NEWER_PRODUCTS}:
+    for name in own.keys() & dict(entries(others)).keys() & {*_NEWER_PRODUCTS}:
         del own[name]
     for name, key in itertools.product(filter(own.__contains__, _NEWER_PRODUCTS), ("code", "query")):
         taken = {facts.get(key) for other, facts in entries(tables) if other != name}

@@ -73,7 +73,7 @@ class Catalog:
         self._tables = [self._document(path, "types") for path in files if path.stem == "types"]
         self._epilogue = self._document(ROOT / "ukernels/epilogue.yaml", "epilogue")
         self._spec_files = [path for path in files if path not in self._read]
-        migration.make_room(self._tables)
+        migration.make_room(self._document(ROOT / "ukernels/types.yaml", "types"), self._tables)
         self.elements = type_tables.elements(self._tables)
         sections = type_tables.products(self._tables, self.elements)
         self.every_product = {name: each for section in sections.values() for name, each in section.items()}

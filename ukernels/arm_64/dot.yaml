@@ -3,13 +3,13 @@ op: dot
 arch: arm_64
 isa: neon
 types: [f32f32f32, f16f16f32, bf16bf16f32, f32f16f32, f32bf16f32, s32s32s32]
-tiles: [1x4x4, 4x4x4, 8x1x4]
+tiles: [1x4x4, 4x4x4, 8x1x4, 1x1x4]
 ---
 op: dot
 arch: arm_64
 isa: neon
 types: f64f64f64
-tiles: [1x2x2, 4x2x2, 8x1x2]
+tiles: [1x2x2, 4x2x2, 8x1x2, 1x1x2]
 ---
 op: dot
 arch: arm_64

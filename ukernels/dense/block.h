@@ -57,19 +57,14 @@ TW_INLINE bool tw_widens(const tw_block *block, tw_place place, tw_index width) 
 TW_INLINE void tw_epilogue_from_memory(const tw_output *output, uint32_t flags, tw_place place,
                                        tw_epilogue_function *epilogue, char *tile, tw_index width, tw_index rows,
                                        tw_index columns, tw_index lanes, tw_index sum_size) {
-  const tw_index whole = tw_quotient(columns, lanes) * lanes, end = place.row + rows;
-  char *line = tile;
   TW_ROLLED
-  for (tw_index row = place.row; whole && row < end; ++row, line += width * sum_size) {
+  for (tw_index row = place.row; row < place.row + rows; ++row, tile += width * sum_size) {
+    tw_index j = 0;
     TW_ROLLED
-    for (tw_index j = 0; j < whole; j += lanes) {
-      epilogue(output, flags, line + j * sum_size, 1, lanes, row, place.column + j, 1, lanes);
+    for (; j + lanes <= columns; j += lanes) {
+      epilogue(output, flags, tile + j * sum_size, 1, lanes, row, place.column + j, 1, lanes);
     }
-  }
-  line = tile + whole * sum_size;
-  TW_ROLLED
-  for (tw_index row = place.row; whole < columns && row < end; ++row, line += width * sum_size) {
-    epilogue(output, flags, line, 1, lanes, row, place.column + whole, 1, (uintptr_t)columns % lanes);
+    if (j < columns) epilogue(output, flags, tile + j * sum_size, 1, lanes, row, place.column + j, 1, columns - j);
   }
 }
 

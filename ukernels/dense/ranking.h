@@ -156,7 +156,8 @@ TW_INLINE uint64_t tw_cost(const tw_request *request, const tw_facts *facts, con
 // Vectors along K pay only if those along N would be half empty, or would need a transposed rhs packed for few rows.
 TW_INLINE bool tw_is_candidate(const tw_request *request, const tw_core *core, const tw_kernel_facts *kernel) {
   if (!kernel->along_k) return true;
-  const bool is_transposed = request->rhs_layout == TW_COLUMN_MAJOR && request->m <= core->dot_rows;
+  const bool is_transposed = request->rhs_layout == TW_COLUMN_MAJOR &&
+                             request->m <= (request->lhs_layout == TW_ROW_MAJOR ? core->dot_rows : core->streamed_rows);
   return (request->n <= core->dot_columns || is_transposed) && tw_allows(request, kernel, TW_BY_DOT);
 }
 

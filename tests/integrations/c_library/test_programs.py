@@ -117,6 +117,19 @@ def test_blas_without_xerbla_names_the_bad_argument_and_returns(capfd):
     assert re.search(r"(?s)\b9\b.*cblas_sgemm|cblas_sgemm.*\b9\b", capfd.readouterr().err)
 
 
+def test_blas_leaves_mkls_xerbla_alone():
+    library = exported.exported(exported.SMALL)
+    Path("with_mkl.c").write_text(
+        "#include <tilewright/cblas.h>\n"
+        "int MKL_Get_Max_Threads(void) { return 1; }\n"
+        "void cblas_xerbla(const char *name, int position) { __builtin_trap(); }\n"
+        "int main(void) { cblas_sgemm(101, 111, 111, 2, 3, 4, 1, 0, 3, 0, 3, 1, 0, 3); }\n"
+    )
+    flags = [f"-I{library}/include", f"{library}/lib/libtilewright.a", "-lm", "-pthread"]
+    run(installed("gcc"), "with_mkl.c", *flags, "-o", "with_mkl")
+    assert "cblas_sgemm" in run("./with_mkl").stderr
+
+
 @pytest.mark.slow
 def test_a_portable_library_finds_this_cpu_and_obeys_the_setting():
     link_statically(exported.exported(exported.PORTABLE))

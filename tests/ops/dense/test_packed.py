@@ -11,7 +11,16 @@ import pytest
 
 import tilewright as tw
 from guarded import guarded
-from products import assert_same, environment, host_products, lesser_cpus, operand, operands, plans, reference
+from products import (
+    assert_same,
+    host_products,
+    lesser_cpus,
+    operand,
+    operands,
+    plans,
+    reference,
+    running_as,
+)
 from tilewright.ops.dense import packed_rhs
 
 
@@ -41,7 +50,7 @@ def test_many_rows_widen_the_panels_a_block_at_a_time(types, cpu):
         pytest.skip(f"this CPU cannot run the code of {cpu}")
     # Several blocks each way, and edges in all three sizes.
     a, b = operands(types, 301, 531, 1101)
-    with environment(TILEWRIGHT_CPU=cpu), plans(item=(100, 300)) as seen:
+    with running_as(cpu), plans(item=(100, 300)) as seen:
         weights = tw.pack_rhs(b, lhs_dtype=a.dtype)
         assert weights._panels.dtype == b.dtype
         for rows in (1, 301):

@@ -85,7 +85,11 @@ def narrowing_planner(**values):
     ("values", "sizes", "rhs"),
     [
         ({"l1_kib": 2}, Sizes(1, 64, 1000), Layout.PANELS),
-        ({"l2_kib": 1}, Sizes(256, 8, 300), Layout.COLUMNS),
+        (
+            {"l2_kib": 1, "blocks.medium_lhs_transposed_rhs.kc_bytes": 1024},
+            Sizes(256, 8, 300),
+            Layout.COLUMNS,
+        ),
     ],
 )
 def test_the_bound_holds_for_cores_with_tiny_caches(values, sizes, rhs):

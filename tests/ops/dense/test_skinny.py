@@ -28,7 +28,8 @@ def streaming_core(monkeypatch):
     """Any host takes the streaming kernels, and for small weights."""
     core = cores.host_core().changed({"prefetches_steps": 0, "l1_kib": 2, "l2_kib": 8})
     monkeypatch.setattr(tuning, "host_core", lambda: core)
-    with environment(TILEWRIGHT_TUNING=""):
+    # SVE's tiles have none.
+    with environment(**{"TILEWRIGHT_CPU": "cortex-a76"} if "sve" in HOST.features else {}):
         yield
 
 
@@ -61,7 +62,9 @@ def test_streamed_bits_depend_on_neither_the_place_nor_the_threads(streaming_cor
     assert len(np.unique([shared, tw.matmul(a, b, threads=1)])) == 1
 
 
-@pytest.mark.parametrize("dtype", [F32, *(pytest.param(t, marks=pytest.mark.slow) for t in ("f8", "f2", "i1"))])
+@pytest.mark.parametrize(
+    "dtype", [F32, *(pytest.param(t, marks=pytest.mark.slow) for t in ("f8", "f2", "i1"))]
+)
 def test_a_vector_is_read_in_place_at_any_depth(dtype):
     exact = np.int32 if dtype == "i1" else np.result_type(dtype, F32)
     for m, k in ((1, 70), (1, 20_011), (37, 65), (300, 1), (301, 3), (303, 7), (150, 17)):
@@ -82,9 +85,8 @@ def test_a_strided_row_is_packed_for_a_dot_kernel():
     ("lhs", "rhs", "bit"),
     [
         ((50, 1, 3), (50, 3, 1), "TW_ONE_TILE"),
-        ((1001, 3), (3, 3), "TW_NARROW"),
+        ((1001, 9), (9, 11), "TW_NARROW"),
         pytest.param((50, 3, 9), (50, 9, 3), "TW_ONE_BLOCK", marks=pytest.mark.slow),
-        pytest.param((1001, 9), (9, 11), "TW_NARROW", marks=pytest.mark.slow),
     ],
 )
 def test_many_small_tiles_get_code_of_their_own(lhs, rhs, bit):

@@ -10,6 +10,8 @@
 __attribute__((weak)) TW_PUBLIC void xerbla_(const char *name, const int *position, size_t length);
 __attribute__((weak)) TW_PUBLIC void cblas_xerbla(int position, const char *name, const char *format, ...);
 __attribute__((weak)) TW_PUBLIC extern int RowMajorStrg;
+// MKL, which PyTorch holds too, has a cblas_xerbla with other parameters.
+__attribute__((weak)) TW_PUBLIC int MKL_Get_Max_Threads(void);
 
 typedef struct {
   const char *c_name, *fortran_name;
@@ -111,7 +113,7 @@ static void from_c(const routine *routine, CBLAS_LAYOUT layout, const call *give
     if (position == LDA || position == LDB) position = LDA + LDB - position;
   }
   // The layout comes first.
-  if (cblas_xerbla) return cblas_xerbla(position + 1, routine->c_name, "");
+  if (cblas_xerbla && (&RowMajorStrg || !MKL_Get_Max_Threads)) return cblas_xerbla(position + 1, routine->c_name, "");
   complain(routine->c_name, position + 1);
 }
 
