@@ -163,7 +163,8 @@ TW_INLINE void tw_split(tw_plan *plan, const tw_request *request, const tw_core 
                         tw_index slowest_cycles) {
   const tw_index m = request->m, n = request->n, batch = request->batch;
   const tw_index threads = tw_threads_for(core, plan->cycles, request->threads);
-  const tw_index fewest = tw_max(threads, request->is_interruptible ? tw_ceil_div(slowest_cycles, TW_MOST_ITEM_CYCLES) : 1);
+  const tw_index fewest =
+      tw_max(threads, request->is_interruptible ? tw_ceil_div(slowest_cycles, TW_MOST_ITEM_CYCLES) : 1);
   tw_index items = fewest;
   tw_blocks *blocks = &plan->blocks;
   plan->items = plan->threads = 1;

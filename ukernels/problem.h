@@ -11,8 +11,8 @@ typedef struct {
   tw_index item_batch, item_m, item_n;
   // It takes NC columns of rhs at a time, KC of their depth, and past those MC rows of lhs.
   tw_index mc, nc, kc;
-  // Offsets in scratch memory, which starts with the packed rhs or a streaming kernel's sums. If sums_offset is negative, the sums of
-  // unfinished blocks wait in `out`.
+  // Offsets in scratch memory, which starts with the packed rhs or a streaming kernel's sums. If sums_offset is
+  // negative, the sums of unfinished blocks wait in `out`.
   tw_index lhs_offset, sums_offset;
   tw_index keeps_lhs;  // all of the item's lhs stays packed, for the strips of NC after the first
   tw_index prefetch_lhs, prefetch_rhs, spreads_passes;

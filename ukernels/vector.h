@@ -47,7 +47,8 @@ TW_NUMBERS(1); TW_NUMBERS(2); TW_NUMBERS(4); TW_NUMBERS(8); TW_NUMBERS(16); TW_N
   ({ __auto_type all_ = (x); \
      type *to_ = (type *)(address); \
      const intptr_t lanes_ = TW_LANES(all_), count_ = (count); \
-     if (lanes_ >= 16 || sizeof all_ >= 64 || sizeof all_ < 16) __builtin_masked_store(TW_FIRST(TW_LANES(all_), count_), all_, to_); \
+     if (lanes_ >= 16 || sizeof all_ >= 64 || sizeof all_ < 16) \
+       __builtin_masked_store(TW_FIRST(TW_LANES(all_), count_), all_, to_); \
      else if (count_ >= lanes_) TW_STORE(type, to_, all_); \
      else if (lanes_ > 4 && count_ >= 4) TW_COPY_ENDS(to_, &all_, count_, 4); \
      else if (lanes_ > 2 && count_ >= 2) TW_COPY_ENDS(to_, &all_, count_, 2); \

@@ -9,7 +9,8 @@
 // the lanes that were summed already.
 #define TW_WHOLE_VECTOR(type, lanes, line) TW_LOAD(type, lanes, (const type *)line + k)
 #define TW_LAST_VECTOR(type, lanes, line) \
-  (TW_FIRST(lanes, lanes - (depth - k)) ? TW_SPLAT(type, lanes, 0) : TW_LOAD(type, lanes, (const type *)line + depth - lanes))
+  (TW_FIRST(lanes, lanes - (depth - k)) ? TW_SPLAT(type, lanes, 0) \
+                                        : TW_LOAD(type, lanes, (const type *)line + depth - lanes))
 // All of a line that is shorter than a vector. Few CPUs can mask a load of narrow elements, and LLVM would write a
 // branch for each lane.
 #define TW_SHORT_VECTOR(type, lanes, line) \
@@ -31,7 +32,8 @@ TW_INLINE void tw_cover_with_dots(const tw_block *block, uint32_t flags, tw_dot 
   TW_ROLLED
   for (tw_index row = 0, column = 0; row < block->rows && column < block->columns;
        row += height - down, column += width - across) {
-    tw_place place = {block->lhs + row * block->lhs_panel_stride, block->rhs + column * block->rhs_panel_stride, row, column};
+    tw_place place = {block->lhs + row * block->lhs_panel_stride, block->rhs + column * block->rhs_panel_stride,
+                      row, column};
 #define TW_ADVANCE place.row += down, place.column += across, place.lhs += lhs_step, place.rhs += rhs_step
     TW_ROLLED
     for (; place.row <= block->rows - height && place.column <= block->columns - width; TW_ADVANCE) {

@@ -31,7 +31,7 @@ TW_INLINE tw_index variant_of(tw_choice *choice, subject s) {
   if (choice->strategy == TW_BY_PACKED || !tw_reads_rhs_in_place(s.request, kernel)) variant |= TW_PACKS_RHS;
   if (s.widens_panels) variant |= TW_PACKS_RHS;
   const bool packs_nothing = !(variant & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS | TW_PACKS_RHS));
-  // Only a batch notices the loops over blocks and tiles. Any other direct product shares the code of the streamed ones.
+  // Only a batch notices the loops over blocks and tiles. Other direct products share the code of streamed ones.
   if (packs_nothing && s.request->batch > 1 && (is_direct || (kernel->along_k && s.request->k <= choice->kc))) {
     variant |= TW_ONE_BLOCK;
     if (s.request->m == kernel->m0 && s.request->n == kernel->n0) variant |= TW_ONE_TILE;
@@ -51,7 +51,8 @@ TW_INLINE void fit_streaming_blocks(tw_blocks *blocks, tw_index nc, subject s) {
   blocks->kc = STREAMING_KC;
   if (s.kernel->converts_lhs) {
     // All its rows are widened together, so that rhs is still read once.
-    blocks->kc = even_kc(s, tw_quotient(TW_MOST_KC_BYTES, s.kernel->lhs_size)), blocks->mc = tw_round_up(m, s.kernel->m0);
+    blocks->kc = even_kc(s, tw_quotient(TW_MOST_KC_BYTES, s.kernel->lhs_size));
+    blocks->mc = tw_round_up(m, s.kernel->m0);
   }
   if (s.facts->converts_sums && s.request->k > blocks->kc) nc = tw_min(nc, most_waiting_columns(s));
   blocks->nc = tw_even_block(n, nc, s.kernel->n0);
@@ -147,7 +148,8 @@ TW_INLINE void lay_out_scratch(tw_plan *plan, subject s) {
 }
 
 TW_INLINE bool covers(const tw_tuned *tuned, const tw_request *request) {
-  const bool has_rhs = tuned->rhs_layout == request->rhs_layout || (tuned->rhs_layout == TW_ROW_MAJOR && tw_has_rhs_rows(request));
+  const bool has_rhs =
+      tuned->rhs_layout == request->rhs_layout || (tuned->rhs_layout == TW_ROW_MAJOR && tw_has_rhs_rows(request));
   return tuned->lhs_layout == request->lhs_layout && has_rhs &&
          tuned->m_above < request->m && request->m <= tuned->m_most && tuned->n_above < request->n &&
          request->n <= tuned->n_most && tuned->k_above < request->k && request->k <= tuned->k_most;

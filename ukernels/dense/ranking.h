@@ -134,7 +134,9 @@ TW_INLINE uint64_t tw_cost(const tw_request *request, const tw_facts *facts, con
   const uint64_t multiplying = tw_times(tiles.step, tw_ceil_div(k, kernel->k0));
   // A thin tile would widen narrow weights too often, so it gets no credit for their size.
   const bool is_thin = kernel->m0 <= core->memory_bound_rows;
-  if (is_prepacked) return tw_times(multiplying, is_thin ? tw_max(kernel->lhs_size, kernel->rhs_size) : kernel->rhs_size);
+  if (is_prepacked) {
+    return tw_times(multiplying, is_thin ? tw_max(kernel->lhs_size, kernel->rhs_size) : kernel->rhs_size);
+  }
 
   uint64_t ticks = multiplying + tiles.rest;
   if (tw_reads_rhs_in_place(request, kernel)) {

@@ -78,12 +78,14 @@ TW_INLINE void streamed_blocks(tw_choice *choice, subject s) {
   }
   if (s.request->n <= kernel->n0) {
     // The tile goes straight down its one panel. A second pass should find that in L1.
-    choice->kc = one_pass ? STREAMING_KC : tw_quotient(tw_l1(core), kernel->n0 * kernel->rhs_size), choice->nc = kernel->n0;
+    choice->kc = one_pass ? STREAMING_KC : tw_quotient(tw_l1(core), kernel->n0 * kernel->rhs_size);
+    choice->nc = kernel->n0;
     return;
   }
   // Rows that are whole pages apart compete for one set of L1.
   const tw_index sets = tw_quotient(PAGE, row_alignment(s));
   if (tw_may_stream(s.request, core, kernel)) {
+    // Within L2, more rows do better with deep blocks.
     if (m <= core->memory_bound_rows || rhs_exceeds(s, tw_l2(core))) {
       choice->kc = kernel->pass_steps, choice->nc = tw_quotient(tw_l2(core) / 2, tile_sums_per_column(s));
       return;
@@ -126,8 +128,10 @@ TW_INLINE regime prepacked_regime(subject s) {
   const tw_index m = s.request->m;
   regime found = kernel->converts_lhs && m > kernel->m0 ? REGIME(packed_lhs) : REGIME(prepacked);
   const bool has_short_panels = m == 1 && s.request->k <= tw_quotient(TW_MOST_KC_BYTES, kernel->lhs_size);
-  const bool has_time_to_prefetch = m >= 2 * core->streamed_rows ? rhs_exceeds(s, tw_l2(core)) : m >= core->streamed_rows && waits_for_panels(s);
-  found.prefetches_rhs &= has_short_panels ? core->prefetches_steps && tw_is_far(s.rhs_bytes, core) : has_time_to_prefetch;
+  const bool has_time_to_prefetch =
+      m >= 2 * core->streamed_rows ? rhs_exceeds(s, tw_l2(core)) : m >= core->streamed_rows && waits_for_panels(s);
+  found.prefetches_rhs &=
+      has_short_panels ? core->prefetches_steps && tw_is_far(s.rhs_bytes, core) : has_time_to_prefetch;
   if (m <= kernel->m0) {
     // One pass reads each panel, which is best done from end to end.
     found.kc_bytes = tw_l1(core);
@@ -150,7 +154,9 @@ TW_INLINE regime find_regime(subject s) {
   if (has_many_rows || !rhs_exceeds(s, tw_l2(core))) return REGIME(resident);
   if (m <= core->thin_rows && !has_transposed_rhs) return REGIME(thin_lhs);
   if (repacks_lhs) return REGIME(medium_packed_lhs);
-  if (has_transposed_rhs) return m <= core->short_rows ? REGIME(short_lhs_transposed_rhs) : REGIME(medium_lhs_transposed_rhs);
+  if (has_transposed_rhs) {
+    return m <= core->short_rows ? REGIME(short_lhs_transposed_rhs) : REGIME(medium_lhs_transposed_rhs);
+  }
   return m <= core->short_rows ? REGIME(short_lhs) : REGIME(medium_lhs);
 }
 
@@ -184,7 +190,8 @@ TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   const uint64_t row_bytes = tw_times(k, s.facts->lhs_size) + tw_times(request->n, s.facts->out_size);
   // Short rows make one stream, which the hardware follows at less cost.
   const tw_index rhs_row = request->rhs_layout == TW_COLUMN_MAJOR ? k : request->n;
-  const bool has_short_rhs_rows = request->rhs_layout != TW_PREPACKED && tw_times(rhs_row, s.facts->rhs_size) < TW_PREFETCH_BURST / 2;
+  const bool has_short_rhs_rows =
+      request->rhs_layout != TW_PREPACKED && tw_times(rhs_row, s.facts->rhs_size) < TW_PREFETCH_BURST / 2;
   choice->prefetch_lhs = m > s.core->medium_rows && row_bytes > TW_PREFETCH_BURST &&
                          tw_times(m, row_bytes) > (uint64_t)tw_l2(s.core) &&
                          tw_times(k, kernel->lhs_size) > (uint64_t)s.core->output_prefetch_bytes;
@@ -201,7 +208,8 @@ TW_INLINE void choose_blocks(tw_plan *plan, subject s) {
     choice->kc = tw_quotient(DOT_KC_BYTES, s.kernel->lhs_size), choice->nc = TW_WHOLE;
     // Each M0 rows that are packed pass over a block of rhs, which must then stay in L2.
     if (s.request->lhs_layout != TW_ROW_MAJOR && s.request->m > s.kernel->m0) {
-      choice->nc = tw_quotient(tw_l2(s.core) / 2, tw_at_most(tw_times(s.request->k, s.kernel->rhs_size), TW_MOST_KC_BYTES));
+      choice->nc =
+          tw_quotient(tw_l2(s.core) / 2, tw_at_most(tw_times(s.request->k, s.kernel->rhs_size), TW_MOST_KC_BYTES));
     }
   } else if (choice->strategy == TW_BY_DIRECT) {
     direct_blocks(choice, s);

@@ -32,7 +32,8 @@ TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_tile_form fo
   tw_index columns = pass->columns;
   // Nearly all tiles take this way, on which the loop over K is a constant.
   TW_ROLLED
-  for (; place.steps == form.pass_steps && columns >= form.n0; columns -= form.n0, place.rhs += pass->rhs_panel_stride) {
+  for (; place.steps == form.pass_steps && columns >= form.n0;
+       columns -= form.n0, place.rhs += pass->rhs_panel_stride) {
     tw_index rows = pass->rows;
     if ((uintptr_t)rows % form.m0) break;
     place.lhs = lhs;

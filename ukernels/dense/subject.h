@@ -29,11 +29,14 @@ TW_INLINE tw_index narrow_streamed_rows(subject s) {
 }
 
 // The bytes that a streaming kernel keeps for each column.
-TW_INLINE tw_index tile_sums_per_column(subject s) { return tw_round_up(s.request->m, s.kernel->m0) * s.facts->sum_size; }
+TW_INLINE tw_index tile_sums_per_column(subject s) {
+  return tw_round_up(s.request->m, s.kernel->m0) * s.facts->sum_size;
+}
 
 // The most rows of a lhs that can stay packed through all of K.
 TW_INLINE tw_index most_kept_rows(subject s) {
-  const uint64_t panel = tw_times(tw_round_up(tw_min(s.request->k, TW_WHOLE), s.kernel->k0), s.kernel->m0 * s.kernel->lhs_size);
+  const uint64_t panel =
+      tw_times(tw_round_up(tw_min(s.request->k, TW_WHOLE), s.kernel->k0), s.kernel->m0 * s.kernel->lhs_size);
   return tw_quotient(TW_MOST_KEPT_BYTES, tw_at_most(panel, TW_WHOLE)) * s.kernel->m0;
 }
 
