@@ -285,7 +285,8 @@ def test_altered_outputs_are_made_again(built, tree):
 @pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_build_leaves_nothing_that_is_trusted(built, tree, sign):
     original = (tree / "ukernels/kernel.h").read_text()
-    tree.append("ukernels/kernel.h", "__attribute__((used)) static const int changed = 1;\n")
+    # It lands past the header's guard, so it must be one that may be repeated.
+    tree.append("ukernels/kernel.h", "__attribute__((used)) static int changed;\n")
     command = [sys.executable, "-u", "-m", "SCons", "-j2", *SMALL]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(
