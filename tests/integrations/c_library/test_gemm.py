@@ -195,6 +195,19 @@ def test_bad_arguments_are_refused_and_nothing_is_written(library, fault):
     assert (out == 7).all()
 
 
+def test_a_staged_product_takes_no_room_for_a_lhs_that_stays_packed(library):
+    """That room and the stage together could pass TW_GEMM_MAX_SCRATCH."""
+    a, b = operands(F32.name, 500, 1100, 1000)
+    a, expected, sizes = laid_out(a, "columns"), reference(a, b), {}
+    for layout in ("rows", "strided"):
+        out = laid_out(np.full((500, 1100), np.nan, np.float32), layout)
+        given = arguments_for(F32.code, a, b, out)
+        assert exported.in_parts(library, given, 1) == DONE
+        assert_same(out, expected)
+        sizes[layout] = library.tw_gemm_scratch_size(given, 1)
+    assert sizes["strided"] < sizes["rows"] and a.nbytes < sizes["rows"]
+
+
 def test_bad_parts_scratch_weights_and_depths_are_refused(library):
     (a, b), out = operands(F32.name, 300, 300, 300), np.full((300, 300), 7, np.float32)
     given, room = arguments_for(F32.code, a, b, out), np.empty(4 << 20, np.uint8)

@@ -70,6 +70,11 @@ static void add_stage(gemm_job *job, const gemm_code *code) {
   blocks->item_batch = tw_min(blocks->item_batch, tw_max(most / sums, 1));
   p->out_stride_m = width * size, p->out_stride_batch = sums * size;
   job->items = tw_item_count(blocks, p->m, p->n, p->batch);
+  if (blocks->keeps_lhs) {
+    // An item is now one strip, so no other would use the packed lhs. The stage takes its room.
+    blocks->keeps_lhs = false;
+    job->scratch = tw_min(job->scratch, blocks->lhs_offset + blocks->mc * TW_MOST_KC_BYTES);
+  }
   job->stage_offset = tw_round_up(job->scratch, TW_CACHE_LINE);
   // The epilogue reads whole vectors.
   job->scratch = job->stage_offset + blocks->item_batch * sums * size + TW_CACHE_LINE;
