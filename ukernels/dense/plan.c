@@ -183,31 +183,32 @@ TW_INLINE void choose_kernel(tw_plan *plan, const tw_request *request, const tw_
   const tw_ranking ranking = tw_rank(request, facts);
   const tw_ranked winner = tw_winner(&ranking, request, facts->core);
   plan->choice.kernel = winner.kernel, plan->cost = tw_cycles_of(winner.cost);
-  if (request->rhs_layout == TW_PREPACKED) {
-    plan->choice.kernel = tw_reader_of_panels(request, facts, winner.kernel);
-    plan->kernel_reason =
-        plan->choice.kernel == winner.kernel
-            ? "weights are packed before M is known, for the least product of their size and their time"
-            : "lhs has many rows, so widening the weights once takes less time than doing so in each tile";
-  } else if (winner.cost == ranking.best.cost) {
+  if (winner.cost == ranking.best.cost) {
     plan->kernel_reason = "it has the least estimated time";
   } else {
     plan->kernel_reason = "it is the tile of large products, and no other saves enough to be worth more code";
   }
 }
 
-// The kernel that weights were packed for, if there was a choice. Of the sizes, only N has a say in it.
-TW_INLINE const tw_kernel_facts *owner_of_panels(const tw_request *request, const tw_facts *facts) {
-  if (request->rhs_layout != TW_PREPACKED || facts->kernel_count == 1) return NULL;
-  return &facts->kernels[tw_rank(request, facts).best.kernel];
+// `owner` is the kernel that the weights were packed for.
+TW_INLINE void choose_reader(tw_plan *plan, const tw_request *request, const tw_facts *facts, tw_ranked owner) {
+  plan->choice.kernel = tw_reader_of_panels(request, facts, owner.kernel), plan->cost = tw_cycles_of(owner.cost);
+  plan->kernel_reason =
+      plan->choice.kernel == owner.kernel
+          ? "weights are packed before M is known, for the least product of their size and their time"
+          : "lhs has many rows, so widening the weights once takes less time than doing so in each tile";
 }
 
 void tw_plan_dense(tw_plan *result, const tw_request *given, const tw_facts *facts) {
   const tw_request request = tw_at_least_one(*given);
   tw_plan plan = {.kernel_reason = "the tuning file says so", .reason = "the tuning file says so"};
-  const tw_kernel_facts *owner = owner_of_panels(&request, facts);
+  // The kernel that weights were packed for, if there was a choice. Of the sizes, only N has a say in it.
+  const bool has_owner = request.rhs_layout == TW_PREPACKED && facts->kernel_count > 1;
+  const tw_ranked ranked_owner = has_owner ? tw_rank(&request, facts).best : (tw_ranked){0};
+  const tw_kernel_facts *owner = has_owner ? &facts->kernels[ranked_owner.kernel] : NULL;
   const bool is_tuned = facts->tuned_count > 0 && find_tuned(&plan.choice, &request, facts, owner);
-  if (!is_tuned) choose_kernel(&plan, &request, facts);
+  if (!is_tuned && has_owner) choose_reader(&plan, &request, facts, ranked_owner);
+  if (!is_tuned && !has_owner) choose_kernel(&plan, &request, facts);
   const tw_kernel_facts *kernel = &facts->kernels[plan.choice.kernel];
   const subject s = {&request, facts, facts->core, kernel, tw_rhs_bytes(&request, facts),
                      .widens_panels = owner && kernel->rhs_size > owner->rhs_size};

@@ -82,16 +82,14 @@ TW_INLINE void streamed_blocks(tw_choice *choice, subject s) {
     choice->nc = kernel->n0;
     return;
   }
-  // Rows that are whole pages apart compete for one set of L1.
-  const tw_index sets = tw_quotient(PAGE, row_alignment(s));
-  if (tw_may_stream(s.request, core, kernel)) {
-    // Within L2, more rows do better with deep blocks.
-    if (m <= core->memory_bound_rows || rhs_exceeds(s, tw_l2(core))) {
-      choice->kc = kernel->pass_steps, choice->nc = tw_quotient(tw_l2(core) / 2, tile_sums_per_column(s));
-      return;
-    }
+  // Within L2, more rows do better with deep blocks than with the streaming kernel.
+  if (tw_may_stream(s.request, core, kernel) && (m <= core->memory_bound_rows || rhs_exceeds(s, tw_l2(core)))) {
+    choice->kc = kernel->pass_steps, choice->nc = tw_quotient(tw_l2(core) / 2, tile_sums_per_column(s));
+    return;
   }
-  choice->kc = core->streams * (is_near ? tw_max(tw_min(one_pass ? PAGE : sets, MOST_DEPTH_IN_STREAMS), 2) : 1);
+  // Rows that are whole pages apart compete for one set of L1, which tells if they are read twice.
+  const tw_index sets = one_pass ? PAGE : tw_quotient(PAGE, row_alignment(s));
+  choice->kc = core->streams * (is_near ? tw_max(tw_min(sets, MOST_DEPTH_IN_STREAMS), 2) : 1);
   // The sums of a strip take a quarter of L2.
   choice->nc = tw_quotient(tw_l2(core) / 4, m * s.facts->sum_size);
   choice->prefetch_rhs = is_far;

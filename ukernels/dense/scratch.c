@@ -61,7 +61,7 @@ TW_INLINE tw_index scratch_bound(const tw_request *request, const tw_facts *fact
       keeps_k && request->lhs_layout == TW_ROW_MAJOR && (uintptr_t)request->k % kernel->k0 == 0;
   const bool may_pack_lhs = kernel->needs_lhs_panels || kernel->converts_lhs ||
                             (!kernel->along_k && kernel->k0 > 1 && !has_whole_steps) ||
-                            (request->lhs_layout != TW_ROW_MAJOR && 
+                            (request->lhs_layout != TW_ROW_MAJOR &&
                              (!stays_in_place || kernel->along_k || allows(s, TW_BY_PREPACKED)));
   tw_index bytes = 0;
   if (!stays_in_place) {
