@@ -19,20 +19,19 @@ from tilewright.ops.sparse import schedule
 from tilewright.ops.sparse.kernel import DTYPES, sparse_kernel
 from tilewright.ops.sparse.matrices import canonical
 from tilewright.ops.sparse.vectors import best_unit
-from tilewright.runtime.native import Array, aligned_copy
+from tilewright.runtime.native import aligned_copy
 from tilewright.runtime.native_loops import bind
 from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
 from .libxsmm import VARIABLE, Call, Libxsmm
+from .work import PAST_CACHE_LINE, empty
 
 _FLOPS_PER_LOOP = 2_000_000
 # How far each lap moves the output, in bytes. A small kernel's speed depends on where in their pages
 # its operands lie, because a core takes a load for an earlier store with the same low address bits.
 _SHIFTS = (0, 1344, 2688)
-# NumPy's large arrays start this many bytes into a cache line. So may its small ones, by chance.
-_NUMPY_OFFSET = 16
 
 
 class Operator(NamedTuple):
@@ -96,11 +95,6 @@ def _repeated(call: Call, count: int) -> Callable[[], object]:
     return bind(*(each if isinstance(each, int) else each.ctypes.data for each in call), repeats=count)
 
 
-def _placed(values: Array, dtype: np.dtype[np.floating], offset: int) -> Array:
-    skipped = offset // dtype.itemsize
-    return aligned_copy(np.pad(values.ravel(), (skipped, 0)), dtype)[skipped:].reshape(values.shape)
-
-
 class Race:
     """Our kernel for one case, and those of LIBXSMM's that give the right result, on the same operands."""
 
@@ -110,8 +104,10 @@ class Race:
         kernel = sparse_kernel(case.matrix, runs=runs, dtype=dtype, **options)
         self._flops = 2 * case.matrix.nnz * case.outer * runs
         random = np.random.default_rng(0)
-        x = _placed(random.uniform(-1, 1, kernel.x_shape), dtype, case.offset)
-        room = _placed(random.uniform(-1, 1, prod(kernel.y_shape) + max(_SHIFTS)), dtype, case.offset)
+        x = empty(kernel.x_shape, dtype, case.offset)
+        x[...] = random.uniform(-1, 1, x.shape)
+        room = empty((prod(kernel.y_shape) + max(_SHIFTS),), dtype, case.offset)
+        room[...] = random.uniform(-1, 1, room.shape)
         self._y = y = room[: -max(_SHIFTS)].reshape(kernel.y_shape)
         before, dense = y.copy(), case.matrix.toarray()
         product = np.tensordot(dense, x, 1) if case.side == "left" else dense.T @ x
@@ -163,7 +159,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"--columns must be a multiple of 16 for LIBXSMM, not {arguments.columns}")
     families = {}
     if arguments.edge:
-        layout = {"vectors": arguments.vectors, "offset": 0 if arguments.aligned else _NUMPY_OFFSET}
+        layout = {"vectors": arguments.vectors, "offset": 0 if arguments.aligned else PAST_CACHE_LINE}
         edge = [case for order in arguments.orders for case in edge_cases(arguments.edge, order)]
         for family, side in (("EDGE K1", "left"), ("EDGE K2", "right")):
             families[family] = [case._replace(**layout) for case in edge if case.side == side]

@@ -11,7 +11,7 @@ from tilewright.runtime import native
 from tilewright.runtime.native import Array
 
 # Where glibc puts a large array. A small one starts at any multiple of this, which would add to the noise.
-_PAST_CACHE_LINE = 16
+PAST_CACHE_LINE = 16
 _CHECKED_ROWS, _CHECKED_COLUMNS = 8, 257
 
 
@@ -29,10 +29,10 @@ Way = Callable[[], Any]
 Peer = Callable[[Work], Iterator[Way]]
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """An array that starts where NumPy's do, which is not on a cache line."""
-    size = _PAST_CACHE_LINE + math.prod(shape) * dtype.itemsize
-    return native.aligned_empty((size,), np.dtype(np.uint8))[_PAST_CACHE_LINE:].view(dtype).reshape(shape)
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = PAST_CACHE_LINE) -> Array:
+    """An array that starts so many bytes into a cache line. By default, that is where NumPy's do."""
+    size = offset + math.prod(shape) * dtype.itemsize
+    return native.aligned_empty((size,), np.dtype(np.uint8))[offset:].view(dtype).reshape(shape)
 
 
 def copy(array: Array) -> Array:

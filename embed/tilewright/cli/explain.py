@@ -124,9 +124,7 @@ def run(arguments: argparse.Namespace) -> int | None:
     if is_host and (transposed := planners[0].transposed(sizes, *layouts)):
         sizes, layouts = transposed
         print(f"transposed: to {n}x{m}x{k}, which suits the way that the operands lie")
-    if sizes.n == 1 and layouts[1] == Layout.ROWS:
-        # A dense column is both.
-        layouts = layouts[0], Layout.COLUMNS
+    layouts = layouts[0], layouts[1].of_dense_rhs(sizes.n)
     for planner in planners:
         if target.portable:
             needs = [

@@ -14,6 +14,10 @@ class Layout(enum.Enum):
     # A rhs that is already in its kernel's panels.
     PANELS = "prepacked"
 
+    def of_dense_rhs(self, columns: int) -> "Layout":
+        """What `tw_rhs_layout_of` makes of a rhs with no gaps: one column of it counts as column-major."""
+        return Layout.COLUMNS if self == Layout.ROWS and columns == 1 else self
+
 
 @dataclass(frozen=True)
 class Operation:

@@ -19,7 +19,7 @@ SUMS_IN_BAND = 4
 # With fewer to spare, LLVM's own order of a loop tends to spill, so the order is pinned.
 SPARE_REGISTERS = 8
 # Only a product with few rows streams its rhs.
-MOST_STREAMING_ROWS = 8
+TALLEST_STREAMING_TILE = 8
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Grid:
         Fewer streams are kinder to L1 and to the prefetcher, but the sums of more rows need more steps to
         repay their way to memory and back.
         """
-        if self.shape.k > 1 or self.shape.m > MOST_STREAMING_ROWS or not self._unrolls:
+        if self.shape.k > 1 or self.shape.m > TALLEST_STREAMING_TILE or not self._unrolls:
             return 0
         return 4 if self.shape.m <= 2 else 8
 

@@ -145,7 +145,7 @@ class Gemm:
         return {
             "name": f'"{kernel.tile.name}"',
             "identity": f"0x{hashlib.sha256(name.encode()).hexdigest()[:16]}",
-            "needs": target._changed(features=frozenset())._with(kernel.tile.features).cpu_data,
+            "needs": self._machines.cpu_bits(kernel.tile.features),
             "is_generic": kernel.tile.isa == GENERIC,
             "facts": self._array("uint16_t", places, terminated=False),
             "variants": self._array("variant_entry", entries),

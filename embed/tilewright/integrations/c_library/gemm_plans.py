@@ -39,9 +39,7 @@ def _sample() -> list[tuple[Sizes, Layout, Layout]]:
         batch = choose(_BATCHES)
         m, n, k = (choose(_SIZES if batch == 1 else _SMALL_SIZES) for _ in range(3))
         n, k = (m, m) if choose(_IS_SQUARE) else (n, k)
-        lhs, rhs = choose(_LHS), choose(_RHS)
-        # As `tw_rhs_layout_of` takes a vector.
-        sample.append((Sizes(m, n, k, batch), lhs, Layout.COLUMNS if (n, rhs) == (1, Layout.ROWS) else rhs))
+        sample.append((Sizes(m, n, k, batch), choose(_LHS), choose(_RHS).of_dense_rhs(n)))
     return sample
 
 

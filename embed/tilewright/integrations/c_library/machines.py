@@ -56,7 +56,7 @@ class Machines:
             if cpu.cpu_data & self.target.cpu_data == self.target.cpu_data
         ]
 
-    def _bits(self, features: Iterable[str]) -> int:
+    def cpu_bits(self, features: Iterable[str]) -> int:
         """Of these features and those that they imply."""
         return self.target._changed(features=frozenset())._with(features).cpu_data
 
@@ -64,13 +64,13 @@ class Machines:
         facts = self.target._facts
         for core in self.cores:
             features = facts["cores"][core.name]["stands_for"] or []
-            stands_for = self._bits(features) if facts["cpu_data"].keys() >= {*features} else 0
+            stands_for = self.cpu_bits(features) if facts["cpu_data"].keys() >= {*features} else 0
             yield f'"{core.name}"', stands_for, core_row(core, library_for(self.target))
 
     def tables(self) -> dict[str, str]:
         """By the names that the C files include."""
         target, numbers = self.target, {core.name: number for number, core in enumerate(self.cores)}
-        findable = self._bits(self._probes)
+        findable = self.cpu_bits(self._probes)
         ids = (
             (each[0], each[-1], numbers[name])
             for name, listed in target._facts["host"].get("core_ids", {}).items()
@@ -81,16 +81,16 @@ class Machines:
             (f'"{spelling(name)}"', cpu.cpu_data | ~findable % (1 << 64)) for name, cpu in self._named.items()
         )
         requests = permission.features_on_request(target).items()
-        baseline = self._bits(target._facts["abis"][target.abi]["features"])
+        baseline = self.cpu_bits(target._facts["abis"][target.abi]["features"])
         machine = [
             macros(
                 ASSUMED_FEATURES=baseline | target.cpu_data & ~findable, REQUIRED_FEATURES=target.cpu_data
             ),
             array(
                 "const probe probes",
-                (row for name, place in self._probes.items() if (row := (self._bits([name]), place))[0]),
+                (row for name, place in self._probes.items() if (row := (self.cpu_bits([name]), place))[0]),
             ),
-            array("const permission permissions", ((self._bits([name]), call) for name, call in requests)),
+            array("const permission permissions", ((self.cpu_bits([name]), call) for name, call in requests)),
             array("const core_entry cores", self._core_rows()),
             array("const core_id_range core_ids", ids),
             array("const named_cpu named_cpus", cpus),
