@@ -20,17 +20,24 @@
        short_ = TW_FIRST(lanes, i) ? TW_SPLAT(type, lanes, ((const type *)line)[i - 1]) : short_; \
      short_; })
 
+// Short lines that lie end to end need no masked loads, which are slow: a vector runs on into the next lines, whose
+// lanes `keep` clears. It is a vector of bits, which LLVM leaves outside a loop.
+#define TW_KEEP(type, lanes) \
+  TW_CAST(signed _BitInt(8 * sizeof(type)), TW_LANE_NUMBERS(lanes) < (int32_t)depth)
+#define TW_DENSE_VECTOR(type, lanes, line) \
+  TW_AS(type, __builtin_bit_cast(__typeof__(keep), TW_LOAD(type, lanes, line)) & keep)
+
 // One tile, through its epilogue. Rows and columns past the last repeat that one. The depth `is_short` of K0, or not.
 typedef void tw_dot(const tw_block *, uint32_t flags, tw_place, tw_index rows, tw_index columns, bool is_short);
 
 // The inner loops pass over the smaller operand, which stays in cache, unless that is a single tile.
 TW_INLINE void tw_cover_with_dots(const tw_block *block, uint32_t flags, tw_dot *dot, tw_index height, tw_index width,
-                                  bool is_short) {
+                                  bool is_short, tw_place first) {
   const bool goes_down = block->columns <= width || (block->rows > height && block->rows <= block->columns);
   const tw_index down = goes_down ? height : 0, across = goes_down ? 0 : width;
   const tw_index lhs_step = down * block->lhs_panel_stride, rhs_step = across * block->rhs_panel_stride;
   TW_ROLLED
-  for (tw_index row = 0, column = 0; row < block->rows && column < block->columns;
+  for (tw_index row = first.row, column = first.column; row < block->rows && column < block->columns;
        row += height - down, column += width - across) {
     tw_place place = {block->lhs + row * block->lhs_panel_stride, block->rhs + column * block->rhs_panel_stride,
                       row, column};

@@ -74,6 +74,18 @@ def test_a_vector_is_read_in_place_at_any_depth(dtype):
         assert k < 64 or (seen[0].choice.kernel.along_k and not seen[0].packs_rhs)
 
 
+@pytest.mark.parametrize("dtype", [F32, *(pytest.param(t, marks=pytest.mark.slow) for t in ("f8", "f2"))])
+def test_short_rows_by_a_vector_take_nothing_from_their_neighbours(dtype):
+    random = np.random.default_rng(0)
+    for m, k in ((40, 2), (128, 3), (200, 2), (201, 3), (207, 7)):
+        a, v = random.standard_normal((1, k)).repeat(m, 0).astype(dtype), operand(k, dtype)
+        a[::3] = random.choice([np.nan, np.inf], a[::3].shape)
+        found = tw.matmul(guarded(a), guarded(v))
+        assert not np.isfinite(found[::3]).any()
+        (value,) = np.unique(np.delete(found, np.s_[::3]))
+        assert value == pytest.approx(a[1].astype(float) @ v.astype(float), abs=0.01)
+
+
 def test_a_strided_row_is_packed_for_a_dot_kernel():
     v, b = operand(3002, F32)[::2], operand((90, 1501), F32).T
     with plans() as seen:

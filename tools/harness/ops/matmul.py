@@ -73,6 +73,10 @@ def _sizes(kernel: Kernel, random: Generator) -> Iterator[Sizes]:
     pairs = [*((m, n0) for m in heights), *((m0, n) for n in widths)]
     pairs += [(int(random.choice(heights)), int(random.choice(widths))) for _ in range(8)]
     yield from (Sizes(m, n, k) for (m, n), k in zip(pairs, depths, strict=False))
+    if kernel.along_k:
+        # Enough short lines for a vector to read on into the next. Two of any four trials have no gaps.
+        lines = 3 * m0 * n0 + k0
+        yield from (Sizes(*((lines, 1) if m0 > 1 else (1, lines)), k) for k in (1, k0 - 1, 1, k0 - 1))
     # More than one block of K.
     yield Sizes(3, 5, 33_001 if kernel.along_k else 2111)
 
