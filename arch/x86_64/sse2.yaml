@@ -56,3 +56,7 @@ atoms:
     temporaries: 3
   # Plain C, which reads rhs as it lies.
   - {types: [s8s8s32, u8s8s32, u8u8s32, s16s16s32, s16s8s32], shape: 1x4x1, per_cycle: 0.4}
+  # One lane, which needs no mask.
+  - {<<: *real, shape: 1x1x1, instruction: mulss, broadcast: load}
+  - {<<: *real, types: f64f64f64, shape: 1x1x1, instruction: mulsd, broadcast: load}
+  - {types: [s8s8s32, u8s8s32, u8u8s32, s16s16s32, s16s8s32], shape: 1x1x1, per_cycle: 0.5}

@@ -13,8 +13,11 @@ enum {
   TW_LANE_SUM_CYCLES = 1,
   // For each operand that is packed.
   TW_PACKER_TICKS = 50 * TW_TICKS_PER_CYCLE,
-  // For each element that is packed one at a time.
-  TW_GATHER_TICKS = TW_TICKS_PER_CYCLE * 3 / 2,
+  // For each element that is packed one at a time: into a line, or into a panel, whose loops are shorter.
+  TW_GATHER_TICKS = TW_TICKS_PER_CYCLE * 5 / 4,
+  TW_PANEL_GATHER_TICKS = TW_TICKS_PER_CYCLE * 9 / 4,
+  // For each piece that packing copies apart: a line, or one of the depth in a panel that is not full.
+  TW_PIECE_TICKS = 5 * TW_TICKS_PER_CYCLE,
 };
 
 TW_INLINE bool tw_has_rhs_rows(const tw_request *request) {
@@ -44,6 +47,8 @@ TW_INLINE uint64_t tw_rhs_bytes(const tw_request *request, const tw_facts *facts
 // Whether an operand is likely to come from memory. Other cores have their share of L3.
 TW_INLINE bool tw_is_far(uint64_t bytes, const tw_core *core) { return bytes >= (uint64_t)tw_l3(core) / 2; }
 
+TW_INLINE bool tw_is_scalar(const tw_kernel_facts *kernel) { return kernel->n0 * kernel->k0 == 1; }
+
 // One step of K in a tile of down×across atoms.
 TW_INLINE uint64_t tw_step_ticks(const tw_core *core, const tw_kernel_facts *kernel, tw_index down, tw_index across) {
   // The address of a row of lhs that has no register is loaded at each step.
@@ -51,9 +56,12 @@ TW_INLINE uint64_t tw_step_ticks(const tw_core *core, const tw_kernel_facts *ker
   // Whole vectors of both operands in place are seldom aligned, and then take two loads each.
   if (kernel->along_k) loads *= 2;
   const uint32_t load_ticks = loads * ((uint32_t)TW_TICKS_PER_CYCLE / (uint32_t)core->loads);
-  // A thin tile hides half of the latency in a second set of accumulators.
-  const uint64_t fewest = tw_max(load_ticks, core->latency * (TW_TICKS_PER_CYCLE / 2));
-  const uint64_t multiply_ticks = (uint64_t)(down * across) * kernel->atom_ticks;
+  // A thin tile hides half of the latency in a second set of accumulators, and one with no mask to apply hides more.
+  const tw_index exposed = tw_is_scalar(kernel) ? TW_TICKS_PER_CYCLE * 5 / 16 : TW_TICKS_PER_CYCLE / 2;
+  const uint64_t fewest = tw_max(load_ticks, core->latency * exposed);
+  // A 16-bit element of lhs is broadcast and widened, which shows if a single atom of 256 bits uses it.
+  const bool widens_each = across == 1 && kernel->lhs_size * kernel->k0 == 2 && kernel->atom_n == 8;
+  const uint64_t multiply_ticks = (uint64_t)(down * across) * (kernel->atom_ticks + widens_each * TW_TICKS_PER_CYCLE);
   // Loads and the loop are never quite free, so a squarer tile wins a tie.
   return (multiply_ticks > fewest ? multiply_ticks : fewest) + load_ticks / 10;
 }
@@ -89,15 +97,34 @@ TW_INLINE tw_tile_ticks tw_ticks_of_tiles(const tw_core *core, const tw_kernel_f
     step += tw_times(all_down, kernel->atom_n * kernel->rhs_size * TW_TICKS_PER_CYCLE / 256);
     edges += m, tiles += all_down;
   }
+  // Sums that are stored one at a time cost more than a vector's edge.
+  if (tw_is_scalar(kernel)) edges += tiles / 2 + 1;
   const uint64_t cycles = tw_times(tiles, core->tile_cycles) + tw_times(edges, core->edge_cycles);
   return (tw_tile_ticks){step, tw_times(cycles, TW_TICKS_PER_CYCLE)};
 }
 
-// For each element that has to be packed: a vector at a time along memory, with a transpose of four steps, or alone.
-TW_INLINE tw_index tw_rhs_packing_ticks(const tw_request *request, const tw_core *core, const tw_kernel_facts *kernel) {
-  if (kernel->along_k || request->rhs_layout == TW_STRIDED) return TW_GATHER_TICKS;
-  if (request->rhs_layout == TW_COLUMN_MAJOR) return request->k < 4 ? TW_GATHER_TICKS : TW_TICKS_PER_CYCLE / 2;
-  return tw_quotient(kernel->rhs_size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
+// For each element that is packed a vector at a time.
+TW_INLINE tw_index tw_copying_ticks(const tw_core *core, tw_index size) {
+  return tw_quotient(size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
+}
+
+// Packs k of the depth in so many `lines`, the rows of lhs or the columns of rhs, and `each` of them to a panel.
+TW_INLINE uint64_t tw_packing_ticks(const tw_kernel_facts *kernel, tw_index lines, tw_index each, tw_index k,
+                                    uint64_t ticks_of_line) {
+  const uint64_t pieces = kernel->along_k ? lines : (uintptr_t)lines % each ? k : 0;
+  return lines * ticks_of_line + pieces * TW_PIECE_TICKS + TW_PACKER_TICKS;
+}
+
+// A column is packed an element at a time, with a transpose of four steps, or along memory.
+TW_INLINE uint64_t tw_column_ticks(const tw_request *request, const tw_core *core, const tw_kernel_facts *kernel,
+                                   tw_index k) {
+  if (kernel->along_k) return (uint64_t)k * TW_GATHER_TICKS;
+  if (request->rhs_layout == TW_ROW_MAJOR) {
+    // A row of a panel takes a cycle, however narrow it is.
+    return (uint64_t)k * tw_max(tw_copying_ticks(core, kernel->rhs_size), tw_quotient(TW_TICKS_PER_CYCLE, kernel->n0));
+  }
+  if (request->rhs_layout == TW_STRIDED || k < 4) return (uint64_t)k * TW_PANEL_GATHER_TICKS;
+  return (uint64_t)tw_round_up(k, 4) * TW_TICKS_PER_CYCLE / 2;
 }
 
 // Whether the tile's streaming kernel suits these layouts. It leaves all prefetching to the hardware.
@@ -135,22 +162,35 @@ TW_INLINE uint64_t tw_cost(const tw_request *request, const tw_facts *facts, con
   // A thin tile would widen narrow weights too often, so it gets no credit for their size.
   const bool is_thin = kernel->m0 <= core->memory_bound_rows;
   if (is_prepacked) {
-    return tw_times(multiplying, is_thin ? tw_max(kernel->lhs_size, kernel->rhs_size) : kernel->rhs_size);
+    // With few columns, how well the tile fits them counts for much more than their size.
+    enum { FIT_WEIGHT = 64 };
+    const tw_index size = is_thin ? tw_max(kernel->lhs_size, kernel->rhs_size) : kernel->rhs_size;
+    return tw_times(multiplying, n < core->small_size ? FIT_WEIGHT + size : size);
   }
 
   uint64_t ticks = multiplying + tiles.rest;
-  if (tw_reads_rhs_in_place(request, kernel)) {
-    ticks += (uint64_t)n * k * facts->rhs_size * tw_streaming_ticks(request, facts, kernel);
+  const bool packs_rhs = !tw_reads_rhs_in_place(request, kernel);
+  if (packs_rhs) {
+    ticks += tw_packing_ticks(kernel, n, kernel->n0, k, tw_column_ticks(request, core, kernel, k));
   } else {
-    ticks += (uint64_t)n * k * tw_rhs_packing_ticks(request, core, kernel) + TW_PACKER_TICKS;
+    ticks += (uint64_t)n * k * facts->rhs_size * tw_streaming_ticks(request, facts, kernel);
+    // Below 512 bits, a masked load of 16-bit elements is a branch for each lane.
+    if (kernel->rhs_size == 2 && !kernel->along_k && kernel->atom_n < 16 && (uintptr_t)n % kernel->atom_n) {
+      ticks += (uint64_t)tw_ceil_div(m, kernel->m0) * k * kernel->atom_n * TW_TICKS_PER_CYCLE;
+    }
   }
   // Short lines of narrow elements are loaded one element at a time: see dense/dot.h.
   if (kernel->along_k && k < kernel->k0 && kernel->rhs_size < 4) ticks += tw_times(tiles.step, k);
-  if (kernel->along_k && request->lhs_layout != TW_ROW_MAJOR) {
-    ticks += (uint64_t)m * k * TW_GATHER_TICKS + TW_PACKER_TICKS;
-  } else if (kernel->converts_lhs || (!kernel->along_k && (uintptr_t)k % kernel->k0)) {
-    ticks += (uint64_t)m * k * tw_quotient(kernel->lhs_size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
-    ticks += m * core->edge_cycles * TW_TICKS_PER_CYCLE + TW_PACKER_TICKS;
+  const uint64_t row_ticks = (uint64_t)k * tw_copying_ticks(core, kernel->lhs_size);
+  if (request->lhs_layout == TW_ROW_MAJOR) {
+    if (kernel->converts_lhs || (!kernel->along_k && (uintptr_t)k % kernel->k0)) {
+      ticks += m * (row_ticks + core->edge_cycles * TW_TICKS_PER_CYCLE) + TW_PACKER_TICKS;
+    }
+  } else if (kernel->along_k) {
+    ticks += tw_packing_ticks(kernel, m, 1, k, (uint64_t)k * TW_GATHER_TICKS);
+  } else if (packs_rhs || kernel->converts_lhs) {
+    const bool gathers = request->lhs_layout == TW_STRIDED;
+    ticks += tw_packing_ticks(kernel, m, kernel->m0, k, gathers ? (uint64_t)k * TW_PANEL_GATHER_TICKS : row_ticks);
   }
   return ticks;
 }
@@ -160,7 +200,11 @@ TW_INLINE bool tw_is_candidate(const tw_request *request, const tw_core *core, c
   if (!kernel->along_k) return true;
   const bool is_transposed = request->rhs_layout == TW_COLUMN_MAJOR &&
                              request->m <= (request->lhs_layout == TW_ROW_MAJOR ? core->dot_rows : core->streamed_rows);
-  return (request->n <= core->dot_columns || is_transposed) && tw_allows(request, kernel, TW_BY_DOT);
+  // Whichever way a strided rhs lies, the cache lines of a short column stay in L1 for the next.
+  const bool is_gathered =
+      request->rhs_layout == TW_STRIDED && request->m <= core->memory_bound_rows && request->k <= core->small_size;
+  return (request->n <= core->dot_columns || is_transposed || is_gathered) &&
+         tw_allows(request, kernel, TW_BY_DOT);
 }
 
 typedef struct {
@@ -219,13 +263,14 @@ TW_INLINE tw_ranked tw_winner(const tw_ranking *ranking, const tw_request *reque
   const bool has_rows = request->lhs_layout == TW_ROW_MAJOR;
   // Any gain counts for the shapes that come again and again: small ones, batches, and few or very many rows by
   // weights.
-  const bool is_small = tw_max(tw_max(request->m, request->n), request->k) <= core->small_size;
+  const tw_index longest = tw_max(tw_max(request->m, request->n), request->k);
+  const bool is_small = longest <= core->small_size;
   const bool has_few_rows = request->m <= (has_rows ? core->streamed_rows : core->memory_bound_rows);
   const bool is_tall = has_rows && request->m > core->tall_rows;
   const bool takes_any_gain = is_small || request->batch > 1 || has_few_rows || is_tall || ranking->is_best_along_k;
-  // Each layout of lhs has code of its own, and the others are rare.
-  const uint64_t cost = ranking->main.cost,
-                 least_gain = has_rows ? cost / TW_WHOLE_SHARE * core->least_gain_share : cost / 2;
+  // Each layout of lhs has code of its own, and the others are rare. A long product repays it sooner.
+  const uint64_t cost = ranking->main.cost, rare_gain = longest > core->tall_rows ? cost / 4 : cost / 2,
+                 least_gain = has_rows ? cost / TW_WHOLE_SHARE * core->least_gain_share : rare_gain;
   if (takes_any_gain || request->rhs_layout == TW_PREPACKED || ranking->best.cost + least_gain < cost) {
     return ranking->best;
   }
@@ -243,15 +288,16 @@ TW_INLINE tw_index tw_reader_of_panels(const tw_request *request, const tw_facts
   const tw_core *core = facts->core;
   const tw_kernel_facts *panels = &facts->kernels[owner];
   const tw_index m = tw_size_class(request->m);
-  // Wider blocks take more of the caches, which eats up a small gain.
+  // Wider blocks take more of the caches, which eats up a small gain. With very many rows they win a tie, since no
+  // conversion is quite free.
   const uint64_t own_ticks = tw_ticks_of_tiles(core, panels, m, panels->n0).step;
-  tw_ranked best = {owner, own_ticks - own_ticks / 32};
+  tw_ranked best = {owner, m > core->medium_rows ? own_ticks + own_ticks / 128 : own_ticks - own_ticks / 32};
   TW_UNROLLED
   for (tw_index number = 0; number < facts->kernel_count; ++number) {
     const tw_kernel_facts *kernel = &facts->kernels[number];
     if (kernel->rhs_size <= panels->rhs_size || !tw_shares_panels(kernel, panels)) continue;
     const uint64_t ticks = tw_ticks_of_tiles(core, kernel, m, kernel->n0).step +
-                           kernel->n0 * kernel->k0 * tw_rhs_packing_ticks(request, core, kernel);
+                           kernel->n0 * kernel->k0 * tw_copying_ticks(core, kernel->rhs_size);
     if (ticks < best.cost) best = (tw_ranked){number, ticks};
   }
   return best.kernel;

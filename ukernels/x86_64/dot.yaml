@@ -14,7 +14,13 @@ tiles: [1x8x8, 2x4x8, 8x1x8, 1x1x8]
 op: dot
 arch: x86_64
 isa: avx2
-types: [bf16bf16f32, f32bf16f32]
+types: bf16bf16f32
+tiles: [1x8x16, 2x4x8, 8x1x16, 8x1x8, 1x1x8]
+---
+op: dot
+arch: x86_64
+isa: avx2
+types: f32bf16f32
 tiles: [1x8x16, 2x4x8, 8x1x8, 1x1x8]
 ---
 op: dot
