@@ -6,7 +6,8 @@
 // The steps follow in the order of tw_epilogue, up to the bounds of clamp, which come as one pair.
 enum { A, B, ACC, OUT, OUT_DTYPE, THREADS, IS_IN_RANGE, FIRST_STEP };
 #define PLACE_OF(step) (offsetof(tw_epilogue, step) / sizeof(void *))
-enum { STEPS = sizeof(tw_epilogue) / sizeof(void *), LOW = PLACE_OF(low), HIGH = PLACE_OF(high) };
+enum { STEPS = sizeof(tw_epilogue) / sizeof(void *) };
+enum { BIAS = PLACE_OF(bias), LOW = PLACE_OF(low), HIGH = PLACE_OF(high) };
 enum { ARGUMENTS = FIRST_STEP + LOW + 1 };
 
 typedef struct {
@@ -20,14 +21,17 @@ typedef struct {
 
 static bool read_rhs(call *call, product *product, const matmul_context *context, object *b) {
   operand *rhs = &product->matrices[RHS];
-  product->rhs_is_prepacked = type_of(b) != py.array_type && py.PyType_IsSubtype(type_of(b), context->weights_type);
-  if (!product->rhs_is_prepacked) return tw_read_operand(call, rhs, b);
+  product->rhs_is_prepacked = false;
+  if (type_of(b) == py.array_type || !py.PyType_IsSubtype(type_of(b), context->weights_type)) {
+    return tw_read_operand(call, rhs, b);
+  }
   object *found = hold(call, py.PyObject_GetAttr(b, context->panels_name));
   if (!found) return false;
   const weight_panels *panels = members_of(found);
-  rhs->data = panels->data, rhs->dtype = panels->form, rhs->size = 0, rhs->rank = 2;
+  product->rhs_is_prepacked = !panels->size;
+  rhs->data = panels->data, rhs->dtype = panels->form, rhs->size = panels->size, rhs->rank = 2;
   rhs->shape[0] = panels->k, rhs->shape[1] = panels->n;
-  rhs->strides[0] = 0, rhs->strides[1] = panels->stride_n;
+  rhs->strides[0] = panels->stride_k, rhs->strides[1] = panels->stride_n;
   return true;
 }
 
@@ -169,12 +173,24 @@ TW_INLINE tw_layout layout_of(const operand *x) {
 }
 
 // An operand for each column would be one for each row, which the kernels lack. That of a single column can be
-// repeated.
+// repeated, and a bias can stand in for an addend.
 static bool is_better_transposed(const product *product, const operand *out) {
+  const product_record *record = product->record;
   const operand *lhs = &product->matrices[LHS];
   const word m = out->shape[out->rank - 2], n = out->shape[out->rank - 1], k = lhs->shape[lhs->rank - 1];
-  if (product->record->column_steps && n > 1) return false;
-  return product->record->may_transpose && tw_transposing_pays(m, n, k, layout_of(lhs), layout_of(out));
+  const bool may_add_bias = record->column_steps == 1 << BIAS && !product->matrices[ADDEND].data &&
+                            layout_of(lhs) == TW_COLUMN_MAJOR && m >= n;
+  if (record->column_steps && n > 1 && !may_add_bias) return false;
+  return record->may_transpose && tw_transposing_pays(m, n, k, layout_of(lhs), layout_of(out));
+}
+
+// It leaves a bias of zero.
+static void move_bias_to_addend(matmul *self) {
+  operand *x = &self->product.matrices[ADDEND];
+  const void **bias = &self->product.problem.epilogue.bias;
+  x->data = (char *)*bias, x->dtype = self->product.record->sum_dtype;
+  x->size = x->strides[x->rank - 1] = facts_of(x->dtype)->size;
+  self->constants[BIAS] = 0, *bias = &self->constants[BIAS];
 }
 
 // Gives the value of the one column to each of `columns`.
@@ -214,12 +230,21 @@ static bool may_store_to_out(matmul *self) {
   return !self->out_overlaps && !tw_may_overlap_itself(out);
 }
 
+// Products that share the cache lines of an operand, as in a Fortran array, do best to follow each other.
+static void order_batch(operand *x) {
+  const word last = x->rank - 3;
+  if (last < 1 || !(tw_interleaves(&x[LHS], 0, last) || tw_interleaves(&x[RHS], 0, last))) return;
+  TW_ROLLED
+  for (word i = 0; i < MATRICES; ++i) tw_reverse_axes(&x[i], last + 1);
+}
+
 // `out` is the caller's, or else a new result.
 static bool multiply(call *call, matmul *self, operand *out) {
   product *product = &self->product;
   operand *x = product->matrices;
   if (!tw_count(out->shape, out->rank)) return true;
   if (is_better_transposed(product, out)) {
+    if (product->record->column_steps && out->shape[out->rank - 1] > 1) move_bias_to_addend(self);
     transpose_product(x, out);
     if (!repeat_column_steps(call, product, out->shape[out->rank - 1])) return false;
   }
@@ -228,13 +253,14 @@ static bool multiply(call *call, matmul *self, operand *out) {
   if (x[ADDEND].data && !tw_require_rows(call, &x[ADDEND])) return false;
   if (is_direct) {
     if (out != &x[RESULT]) tw_assign(&x[RESULT], out);
-    return tw_run_product(call, product);
+    return order_batch(x), tw_run_product(call, product);
   }
   operand result, temporary;
   tw_assign(&result, out);
   if (!tw_allocate_temporary(call, &temporary, out->dtype, out->shape, out->rank)) return false;
   tw_assign(&x[RESULT], &temporary);
   product->must_finish = false;
+  order_batch(x);
   if (!tw_run_product(call, product)) return false;
   tw_copy(&result, &temporary);
   return true;

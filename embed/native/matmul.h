@@ -15,6 +15,7 @@ typedef struct {
   object *form;
   char *data;
   word k, n, stride_n;
+  word stride_k, size;  // 0, unless the weights are a plain matrix with elements of this size
 } weight_panels;
 
 #endif

@@ -58,6 +58,18 @@ void tw_transpose(operand *x) {
   exchange(&x->strides[x->rank - 2], &x->strides[x->rank - 1]);
 }
 
+void tw_reverse_axes(operand *x, word rank) {
+  TW_ROLLED
+  for (word first = 0, last = rank - 1; first < last; ++first, --last) {
+    exchange(&x->shape[first], &x->shape[last]), exchange(&x->strides[first], &x->strides[last]);
+  }
+}
+
+bool tw_interleaves(const operand *x, word axis, word other) {
+  const word step = magnitude(x->strides[axis]);
+  return step && step < tw_min(magnitude(x->strides[other]), TW_CACHE_LINE);
+}
+
 word tw_count(const word *shape, word rank) {
   uint64_t count = 1;
   TW_ROLLED

@@ -63,6 +63,10 @@ bool tw_broadcast(operand *, const word *shape, word rank, word kept);
 void tw_assign(operand *to, const operand *from);
 void tw_insert_axis(operand *, word place);
 void tw_transpose(operand *);
+// Of its first `rank`.
+void tw_reverse_axes(operand *, word rank);
+// Whether a step along `axis` is within a cache line, and shorter than one along `other`.
+bool tw_interleaves(const operand *, word axis, word other);
 word tw_count(const word *shape, word rank);
 bool tw_has_shape(const operand *, const word *shape, word rank);
 bool tw_is_contiguous(const operand *);

@@ -242,6 +242,6 @@ tw_index tw_transposing_pays(tw_index m, tw_index n, tw_index k, tw_index lhs, t
   if (n == 1 && lhs == TW_ROW_MAJOR && k <= SHORT_ROW && m > 4 * SHORT_ROW) return true;
   // A column-major matrix by a few columns is then read along its memory. If K is long, that is worth the copy.
   if (lhs == TW_COLUMN_MAJOR && (n == 1 || (n <= FEW_COLUMNS && m >= 4 * FEW_COLUMNS && k >= 2 * n))) return true;
-  // It saves transposing the result. Unless lhs is column-major too, it costs transposing that, which is faster.
-  return out == TW_COLUMN_MAJOR && (lhs == TW_COLUMN_MAJOR || k <= 2 * n);
+  // It saves transposing the result. Unless lhs is column-major too, it costs packing both, which is faster.
+  return out == TW_COLUMN_MAJOR && (lhs == TW_COLUMN_MAJOR || k <= 2 * tw_min(m, n));
 }

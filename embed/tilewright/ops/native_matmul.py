@@ -61,7 +61,7 @@ def _record(key: tuple[Any, ...], planner: Planner | None = None) -> Struct:
         "out_dtype": dtype_of(types.out),
         "column_steps": column_steps,
         "sum_steps": sum(bits[name] for name in steps if types.steps[name] == product.sum),
-        "may_transpose": not is_weights and product.lhs == product.rhs,
+        "may_transpose": not (is_weights and rhs.has_panels) and product.lhs == product.rhs,
         "most_depth": widening.unchecked_depth(types, has_acc),
     }
     return Struct.of("product_record", members | blas_threads.defaults())

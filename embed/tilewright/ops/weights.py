@@ -24,6 +24,8 @@ class Form:
     lhs: np.dtype[Any]
     # Why any other lhs is refused.
     refusal: str
+    # If not, they are a plain matrix.
+    has_panels: bool = True
 
 
 class Weights(NoArray):
@@ -32,10 +34,13 @@ class Weights(NoArray):
     This is no abc.ABC, since native code looks for it among the bases of a type.
     """
 
-    def __init__(self, shape: tuple[int, int], form: Form, panels: Array, column_stride: int) -> None:
-        """`column_stride` is the planner's `rhs_stride_n`."""
+    def __init__(
+        self, shape: tuple[int, int], form: Form, panels: Array, column_stride: int, row_stride: int = 0
+    ) -> None:
+        """The strides are the planner's `rhs_stride_n`, and the `rhs_stride_k` of a plain matrix."""
         self.shape, self._form, self._panels = shape, form, panels
-        sizes = {"k": shape[0], "n": shape[1], "stride_n": column_stride}
+        sizes = {"k": shape[0], "n": shape[1], "stride_n": column_stride, "stride_k": row_stride}
+        sizes["size"] = 0 if form.has_panels else panels.itemsize
         self._native = Struct.of("weight_panels", {"form": form, "data": panels.ctypes.data, **sizes})
 
     def _values(self) -> Array:

@@ -59,6 +59,22 @@ def test_many_rows_widen_the_panels_a_block_at_a_time(types, cpu):
     assert sizes == [(b.itemsize, False), (2 * b.itemsize, True)]
 
 
+@pytest.mark.parametrize(
+    "types", ["f32f32f32", *(pytest.param(t, marks=pytest.mark.slow) for t in ("f32f16f32", "s8s8s32"))]
+)
+def test_few_columns_take_the_kernels_of_weights_that_are_not_packed(types):
+    for n, k in ((1, 3), (1, 500), (3, 500), (7, 500)):
+        a, b = operands(types, 300, n, k)
+        weights = pickle.loads(pickle.dumps(tw.pack_rhs(b, lhs_dtype=a.dtype)))
+        assert_same(weights.unpack(), b)
+        with plans() as seen:
+            for rows in (1, 300):
+                assert_same(tw.matmul(guarded(a[:rows]), weights), reference(a[:rows], b))
+        if n <= 3 and k > 3:
+            assert seen[1].choice.kernel.along_k and not seen[1].packs_rhs
+        assert seen[0].choice.strategy != "prepacked" or seen[0].choice.kernel.tile.needs_rhs_panels
+
+
 def test_vectors_batches_and_epilogues():
     b, bias = operand((20, 33), np.float32), operand(33, np.float32)
     weights = tw.pack_rhs(b)

@@ -129,6 +129,35 @@ def test_a_transposed_matrix_by_few_columns_is_read_along_its_memory(n):
     assert found.flags.c_contiguous and seen[0].blocks["item_n"] == 301
 
 
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_bias_does_not_keep_a_product_from_being_transposed(batch):
+    a, b, bias = operand((*batch, 13, 301), F32).mT, operand((13, 4), F32), guarded(operand(4, F32))
+    out = guarded(np.full((*batch, 4, 301), np.nan, F32)).mT
+    with plans() as seen:
+        assert_same(tw.matmul(a, b, bias=bias, out=out, clamp=(0, None)), np.maximum(a @ b + bias, 0))
+    assert seen[0].blocks["item_n"] == 301
+    acc = operand(out.shape, F32)
+    assert_same(
+        tw.matmul(a, b, bias=bias, acc=acc, out=out, clamp=(0, None)), np.maximum(a @ b + acc + bias, 0)
+    )
+
+
+def test_a_fortran_batch_is_taken_in_the_order_of_its_memory():
+    a, b = operand((5, 6, 4, 3, 2), F32).T, operand((3, 1, 5, 7), F32)
+    acc = operand((2, 1, 4, 6, 7), F32)
+    assert_same(tw.matmul(a, b, acc=acc), a @ b + acc)
+    out = np.empty((7, 6, 4, 3, 2), F32).T
+    assert_same(tw.matmul(a, b, out=out), a @ b)
+
+
+@pytest.mark.parametrize("dtype", [F32, pytest.param(np.float64, marks=pytest.mark.slow)])
+def test_a_strided_dot_is_read_in_place(dtype):
+    a, b = (guarded(operand(40_001, dtype, seed))[::2] for seed in (1, 2))
+    with plans() as seen:
+        assert_same(tw.matmul(a, b), a @ b)
+    assert HOST.arch != "x86_64" or (seen[0].choice.kernel.shape == (1, 1, 1) and not seen[0].packs_rhs)
+
+
 @pytest.mark.parametrize("dtype", [F32, pytest.param(np.float64, marks=pytest.mark.slow)])
 def test_a_result_is_copied_to_a_fortran_out(dtype):
     for m, n in ((4, 4), (5, 7), (67, 9), (130, 131), (3, 70)):

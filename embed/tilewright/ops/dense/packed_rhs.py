@@ -10,6 +10,7 @@ from tilewright.library import Element, Product, library_for
 from tilewright.machine.cores import host_core
 from tilewright.machine.target import Target
 from tilewright.ops import native_matmul
+from tilewright.ops.operation import Layout
 from tilewright.ops.planner import Kernel, Planner
 from tilewright.ops.weights import Form, Weights
 from tilewright.runtime import arrays, dtypes, native
@@ -22,15 +23,15 @@ from .planning import DensePlanner
 FORMAT_VERSION = 1
 
 
-def _panels(matrix: Array, kernel: Kernel) -> Array:
+def _panels(matrix: Array, n0: int, k0: int, dtype: np.dtype[Any]) -> Array:
     """[N / N0][K / K0][N0][K0], padded with zeros."""
-    (k, n), (_, n0, k0) = matrix.shape, kernel.shape
+    k, n = matrix.shape
     across, steps = -(-n // n0), -(-k // k0)
     if k % k0 or n % n0:
         whole = np.zeros((steps * k0, across * n0), matrix.dtype)
         whole[:k, :n] = matrix
         matrix = whole
-    panels = native.aligned_empty((across, steps, n0, k0), dtypes.dtype_of(kernel.rhs))
+    panels = native.aligned_empty((across, steps, n0, k0), dtype)
     panels[...] = matrix.reshape(steps, k0, across, n0).transpose(2, 0, 3, 1)
     return panels
 
@@ -47,12 +48,15 @@ def _planner(product: Product, target: Target, out: Element) -> DensePlanner:
 
 
 @functools.cache
-def _form(product: Product, target: Target, kernel: Kernel) -> Form:
+def _form(product: Product, target: Target, owner: Kernel | None) -> Form:
+    """With no kernel to own panels, the weights are a plain matrix."""
+
     def planner(out: Element) -> Planner:
-        return tuning.tuned(_planner(product, target, out)).for_panels_of(kernel)
+        whole = tuning.tuned(_planner(product, target, out))
+        return whole.for_panels_of(owner) if owner else whole
 
     lhs = dtypes.dtype_of(product.lhs)
-    return Form(product, planner, lhs, f"b was packed with lhs_dtype={lhs}")
+    return Form(product, planner, lhs, f"b was packed with lhs_dtype={lhs}", has_panels=bool(owner))
 
 
 @stored
@@ -63,17 +67,26 @@ class PackedRhs(Weights):
         self.dtype, self.lhs_dtype = matrix.dtype, lhs_dtype
         (k, n), target = matrix.shape, Target.host()
         product = dtypes.product_for(lhs_dtype, matrix.dtype, library_for(target))
-        self._kernel = _planner(product, target, product.sum).kernel_for_weights(n, native_matmul.plan)
-        panels = _panels(matrix, self._kernel)
-        _, steps, _, k0 = panels.shape
-        super().__init__((k, n), _form(product, target, self._kernel), panels, steps * k0 * panels.itemsize)
+        planner = _planner(product, target, product.sum)
+        layout = planner.layout_for_weights(n, k, native_matmul.plan)
+        if layout == Layout.PANELS:
+            owner = planner.kernel_for_weights(n, native_matmul.plan)
+            panels = _panels(matrix, *owner.shape[1:], dtypes.dtype_of(owner.rhs))
+            _, steps, _, k0 = panels.shape
+            self._purpose, strides = f"for {owner.tile.name}", [steps * k0 * panels.itemsize]
+        else:
+            # Columns are panels that are one wide, and rows are one panel.
+            owner, by_rows, size = None, layout == Layout.ROWS, matrix.itemsize
+            panels = _panels(matrix, max(n, 1) if by_rows else 1, 1, matrix.dtype)
+            self._purpose, strides = layout.value, [size, n * size] if by_rows else [k * size, size]
+        super().__init__((k, n), _form(product, target, owner), panels, *strides)
 
     def unpack(self) -> Array:
         """A copy of the matrix that was packed."""
         return _matrix(self._panels, self.shape, self.dtype)
 
     def __repr__(self) -> str:
-        return f"<packed rhs {self.shape[0]}x{self.shape[1]} {self.dtype}, for {self._kernel.tile.name}>"
+        return f"<packed rhs {self.shape[0]}x{self.shape[1]} {self.dtype}, {self._purpose}>"
 
     def __getstate__(self) -> dict[str, Any]:
         # Plain values alone, so that no other library's pickle format becomes part of ours.

@@ -12,6 +12,9 @@ from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Kernel, Plan, Planner
 from tilewright.support.errors import InputError
 
+# Weights that are no wider have one or two panels, and the edge of the last takes much of the time.
+_MOST_PLAIN_COLUMNS = 32
+
 
 @functools.cache
 def kernels_for(product: Product, target: Target) -> tuple[Kernel, ...]:
@@ -49,6 +52,19 @@ class DensePlanner(Planner):
     def kernel_for_weights(self, n: int, plan: Callable[..., Plan] = Planner.plan) -> Kernel:
         """The one whose panels weights are packed into, before any M is known."""
         return plan(self.untuned(), Sizes(1, n, 1), rhs=Layout.PANELS).choice.kernel
+
+    def layout_for_weights(self, n: int, k: int, plan: Callable[..., Plan]) -> Layout:
+        """Few columns stay a plain matrix. Panels would pad them, and shut out dot and one-row tiles."""
+        tall = Sizes(self.library.constants["TW_LARGE"], n, k)
+        kernel = plan(self.untuned(), tall, rhs=Layout.ROWS.of_dense_rhs(n)).choice.kernel
+        if kernel.along_k or n == 1:
+            return Layout.COLUMNS
+        if kernel.tile.needs_rhs_panels:
+            return Layout.PANELS
+        # Many rows would pack these in any layout, so they take the one that suits few.
+        if kernel.rhs != self.product.rhs:
+            return Layout.COLUMNS if n <= self.core.values["dot_columns"] else Layout.PANELS
+        return Layout.ROWS if n <= _MOST_PLAIN_COLUMNS else Layout.PANELS
 
     def for_panels_of(self, owner: Kernel) -> Self:
         """With only the kernels that might read weights which were packed for `owner`."""

@@ -42,9 +42,11 @@ class Search:
         lhs = Layout.COLUMNS if case.transposed == "a" and min(case.m, case.k) > 1 else Layout.ROWS
         rhs = Layout.COLUMNS if case.transposed == "b" and min(case.k, case.n) > 1 else Layout.ROWS
         if case.prepacked:
+            rhs = self.planner.layout_for_weights(case.n, case.k, native_matmul.plan)
+        if rhs == Layout.PANELS:
             owner = self.planner.kernel_for_weights(case.n, native_matmul.plan)
             self.planner = self.planner.for_panels_of(owner)
-        self._layouts = lhs, Layout.PANELS if case.prepacked else rhs.of_dense_rhs(case.n)
+        self._layouts = lhs, rhs if case.prepacked else rhs.of_dense_rhs(case.n)
         self.key = tuning.key(self.planner.product, *self._layouts, self._sizes)
 
     @lazy.attribute
