@@ -60,7 +60,7 @@ TW_INLINE uint64_t tw_step_ticks(const tw_core *core, const tw_kernel_facts *ker
   const tw_index exposed = tw_is_scalar(kernel) ? TW_TICKS_PER_CYCLE * 5 / 16 : TW_TICKS_PER_CYCLE / 2;
   const uint64_t fewest = tw_max(load_ticks, core->latency * exposed);
   // A 16-bit element of lhs is broadcast and widened, which shows if a single atom of 256 bits uses it.
-  const bool widens_each = across == 1 && kernel->lhs_size * kernel->k0 == 2 && kernel->atom_n == 8;
+  const bool widens_each = across == 1 && kernel->lhs_size == 2 && kernel->k0 == 1 && kernel->atom_n == 8;
   const uint64_t multiply_ticks = (uint64_t)(down * across) * (kernel->atom_ticks + widens_each * TW_TICKS_PER_CYCLE);
   // Loads and the loop are never quite free, so a squarer tile wins a tie.
   return (multiply_ticks > fewest ? multiply_ticks : fewest) + load_ticks / 10;
