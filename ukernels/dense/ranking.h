@@ -92,7 +92,10 @@ TW_INLINE tw_tile_ticks tw_ticks_of_tiles(const tw_core *core, const tw_kernel_f
   }
   if (columns) {
     // The last columns go out through memory, a row at a time, which takes as long to start as a tile.
-    step += tw_times(all_down, tw_step_ticks(core, kernel, atoms_down, tw_ceil_div(columns, kernel->atom_n)));
+    const uint64_t each = tw_step_ticks(core, kernel, atoms_down, tw_ceil_div(columns, kernel->atom_n));
+    // With two heights of tile, neither may divide K to hide its latency. That tells if all tiles are edges.
+    const tw_index latency = down && rows && !across ? core->latency * TW_TICKS_PER_CYCLE : 0;
+    step += tw_times(all_down, tw_max(each, latency));
     // Their masked loads cost more in wider vectors, which cross more boundaries.
     step += tw_times(all_down, kernel->atom_n * kernel->rhs_size * TW_TICKS_PER_CYCLE / 256);
     edges += m, tiles += all_down;
@@ -269,7 +272,7 @@ TW_INLINE tw_ranked tw_winner(const tw_ranking *ranking, const tw_request *reque
   const bool is_tall = has_rows && request->m > core->tall_rows;
   const bool takes_any_gain = is_small || request->batch > 1 || has_few_rows || is_tall || ranking->is_best_along_k;
   // Each layout of lhs has code of its own, and the others are rare. A long product repays it sooner.
-  const uint64_t cost = ranking->main.cost, rare_gain = longest > core->tall_rows ? cost / 4 : cost / 2,
+  const uint64_t cost = ranking->main.cost, rare_gain = longest > core->tall_rows ? cost / 5 : cost / 2,
                  least_gain = has_rows ? cost / TW_WHOLE_SHARE * core->least_gain_share : rare_gain;
   if (takes_any_gain || request->rhs_layout == TW_PREPACKED || ranking->best.cost + least_gain < cost) {
     return ranking->best;
