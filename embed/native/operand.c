@@ -190,8 +190,15 @@ TW_INLINE void copy_elements(char *to, word to_step, const char *from, word from
     for (word done = 1; done < count; done *= 2) py.memcpy(to + done * size, to, tw_min(done, count - done) * size);
     return;
   }
+  word i = 0;
+  // A dense source leaves only one address to work out for each element.
+  TW_ROLLED
+  for (; from_step == size && i + 8 <= count; i += 8) {
+    TW_UNROLLED
+    for (word j = 0; j < 8; ++j) __builtin_memcpy(to + (i + j) * to_step, from + (i + j) * size, size);
+  }
   _Pragma("clang loop unroll_count(4) vectorize(disable)")
-  for (word i = 0; i < count; ++i) __builtin_memcpy(to + i * to_step, from + i * from_step, size);
+  for (; i < count; ++i) __builtin_memcpy(to + i * to_step, from + i * from_step, size);
 }
 
 // Four whole rows of the target from four columns of the source, in 4×4 blocks. The last may overlap the one before.
