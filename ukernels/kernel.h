@@ -43,8 +43,9 @@ typedef struct {
   tw_index rhs_ahead;  // unless 0, each tile asks for the lines this many bytes past its own
   tw_prefetch_state *prefetch;  // may be null
   tw_index reduce_count, lhs_reduce_stride, rhs_reduce_stride;  // the result is the sum of this many products
-  char *tile_sums;      // for a streaming kernel: room for the sums of the block, in whole tiles
-  bool spreads_passes;  // the rows of rhs that it reads at once lie far apart
+  char *tile_sums;      // for a streaming kernel: room for the sums of the block, in whole tiles, and one more panel
+  tw_index pass_steps;  // the rows of rhs that it reads at once
+  bool spreads_passes;  // those lie far apart
   tw_output output;
 } tw_block;
 

@@ -5,9 +5,9 @@
 // With few passes, the sums do better to go straight to the output.
 TW_INLINE bool takes_streaming_kernel(const tw_choice *choice, subject s) {
   enum { FEWEST_PASSES = 4 };
-  return tw_may_stream(s.request, s.core, s.kernel) && choice->kc > 0 && choice->kc <= s.kernel->pass_steps &&
+  return tw_may_stream(s.request, s.core, s.kernel) && choice->kc > 0 && choice->kc <= MOST_PASS_STEPS &&
          !choice->prefetch_rhs && !choice->prefetch_steps &&
-         s.request->k > FEWEST_PASSES * s.kernel->pass_steps && s.request->m <= MOST_STREAMING_ROWS;
+         s.request->k > FEWEST_PASSES * tw_max(choice->kc, s.kernel->pass_steps) && s.request->m <= MOST_STREAMING_ROWS;
 }
 
 // The bits of a variant, from the choice. Those of its prefetches that the strategy has no use for are dropped.
@@ -45,9 +45,10 @@ TW_INLINE tw_index variant_of(tw_choice *choice, subject s) {
   return variant | choice->kernel << TW_KERNEL_SHIFT;
 }
 
-TW_INLINE void fit_streaming_blocks(tw_blocks *blocks, tw_index nc, subject s) {
+TW_INLINE void fit_streaming_blocks(tw_blocks *blocks, const tw_choice *choice, subject s) {
   const tw_index m = s.request->m, n = s.request->n;
-  nc = tw_min(nc, tw_quotient(TW_MOST_RHS_BYTES, tile_sums_per_column(s)));
+  tw_index nc = tw_min(choice->nc, tw_quotient(TW_MOST_RHS_BYTES, tile_sums_per_column(s)) - s.kernel->n0);
+  blocks->pass_steps = tw_max(choice->kc, s.kernel->pass_steps);
   blocks->kc = STREAMING_KC;
   if (s.kernel->converts_lhs) {
     // All its rows are widened together, so that rhs is still read once.
@@ -57,8 +58,9 @@ TW_INLINE void fit_streaming_blocks(tw_blocks *blocks, tw_index nc, subject s) {
   if (s.facts->converts_sums && s.request->k > blocks->kc) nc = tw_min(nc, most_waiting_columns(s));
   blocks->nc = tw_even_block(n, nc, s.kernel->n0);
   // Spread passes read lhs from many places too, which costs more rows more than it gains unless rhs has short ones.
+  const bool has_short_rows = m <= s.kernel->m0 && n <= tw_quotient(PAGE, s.kernel->rhs_size);
   blocks->spreads_passes =
-      m <= s.core->memory_bound_rows || (m <= s.kernel->m0 && n <= tw_quotient(PAGE, s.kernel->rhs_size));
+      blocks->pass_steps == s.kernel->pass_steps && (m <= s.core->memory_bound_rows || has_short_rows);
 }
 
 // MC, NC and KC: as near to the choice as scratch memory allows, and even, so that no last block is small.
@@ -69,7 +71,7 @@ TW_INLINE void fit_blocks(tw_plan *plan, subject s) {
   blocks->mc = blocks->nc = blocks->kc = INTPTR_MAX;
   blocks->prefetch_lhs = choice->prefetch_lhs, blocks->prefetch_rhs = choice->prefetch_rhs;
   if (choice->strategy == TW_BY_DIRECT && !plan->packs_lhs) return;
-  if (plan->variant & TW_STREAMING_KERNEL) return fit_streaming_blocks(blocks, choice->nc, s);
+  if (plan->variant & TW_STREAMING_KERNEL) return fit_streaming_blocks(blocks, choice, s);
 
   const bool prefetches_blocks = !(plan->variant & TW_SHORT_K) && (choice->prefetch_lhs || choice->prefetch_rhs);
   tw_index kc = choice->kc, nc = choice->nc;
@@ -129,7 +131,7 @@ TW_INLINE void lay_out_scratch(tw_plan *plan, subject s) {
   const tw_index depth = packed_depth(s, blocks->kc);
   tw_index used = plan->packs_rhs ? tw_round_up(depth * blocks->nc * s.kernel->rhs_size, TW_CACHE_LINE) : 0;
   if (plan->variant & TW_STREAMING_KERNEL) {
-    used = tw_round_up(tile_sums_per_column(s) * blocks->nc, TW_CACHE_LINE);
+    used = tw_round_up(tile_sums_per_column(s) * (blocks->nc + s.kernel->n0), TW_CACHE_LINE);
   }
   blocks->lhs_offset = used;
   if (plan->variant & TW_PACKS_LHS_ROWS) used += blocks->mc * TW_LHS_PITCH;

@@ -9,11 +9,11 @@
 #include "dense/block.h"
 
 typedef struct {
-  tw_index m0, n0, lanes, sum_size;
-  tw_index pass_steps;
+  tw_index m0, n0, lanes, rhs_size, sum_size;
+  tw_index pass_steps;  // of a shallow pass
 } tw_tile_form;
 
-// They add one tile's product to its dense M0×N0 sums. `rows` and `columns` reach to the end of the block.
+// They add one tile's product to its dense M0×N0 sums. `rows` reaches to the end of the block.
 typedef void tw_whole_tile_adder(void *sums, const tw_block *, tw_place);
 typedef void tw_tile_adder(void *sums, const tw_block *, tw_place, tw_index rows, tw_index columns);
 
@@ -24,31 +24,45 @@ typedef void tw_tile_adder(void *sums, const tw_block *, tw_place, tw_index rows
     TW_STORE(sum_t, total, TW_LOAD(sum_t, lanes, total) + TW_LOAD(sum_t, lanes, tile + i * width + j)); \
   }
 
-TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_tile_form form, tw_whole_tile_adder *add_whole,
-                           tw_tile_adder *add) {
+// The columns of a narrow first panel, after which no load of rhs straddles two cache lines. It changes no sum.
+TW_INLINE tw_index tw_head_of(const tw_block *block, tw_tile_form form) {
+  enum { FEWEST_PANELS = 16 };
+  const uintptr_t bytes = form.n0 * form.rhs_size | TW_CACHE_LINE, boundary = bytes & -bytes;
+  if (block->columns < FEWEST_PANELS * form.n0 || block->rhs_step_stride % boundary) return 0;
+  return -(uintptr_t)block->rhs % boundary / form.rhs_size;
+}
+
+// `place` is the first panel, which has `width` columns. The next pass starts `next` bytes further on in rhs.
+TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width, tw_index next, tw_tile_form form,
+                           tw_whole_tile_adder *add_whole, tw_tile_adder *add) {
+  enum { AHEAD = 2 * TW_CACHE_LINE };
   const tw_index tile_bytes = form.m0 * form.n0 * form.sum_size;
+  const bool is_usual = place.steps == form.pass_steps && (uintptr_t)pass->rows % form.m0 == 0;
   const char *lhs = place.lhs;
   char *sums = pass->tile_sums;
-  tw_index columns = pass->columns;
-  // Nearly all tiles take this way, on which the loop over K is a constant.
+  tw_prefetch_state prefetch = {.fills_l1 = true};
+  tw_block prefetching = *pass;
+  prefetching.prefetch = &prefetch;
   TW_ROLLED
-  for (; place.steps == form.pass_steps && columns >= form.n0;
-       columns -= form.n0, place.rhs += pass->rhs_panel_stride) {
-    tw_index rows = pass->rows;
-    if ((uintptr_t)rows % form.m0) break;
-    place.lhs = lhs;
+  for (tw_index columns = pass->columns;; columns -= width, place.rhs += width * form.rhs_size, width = form.n0) {
+    // Nearly all tiles of a shallow pass take this way, on which the loop over K is a constant.
     TW_ROLLED
-    do {
-      add_whole(sums, pass, (tw_place){place.lhs, place.rhs, .steps = form.pass_steps});
-      sums += tile_bytes, place.lhs += pass->lhs_panel_stride;
-    } while (rows -= form.m0);
-  }
-  TW_ROLLED
-  for (; columns > 0; columns -= form.n0, place.rhs += pass->rhs_panel_stride) {
+    for (; is_usual && tw_min(width, columns) == form.n0; columns -= form.n0, place.rhs += form.n0 * form.rhs_size) {
+      tw_index rows = pass->rows;
+      place.lhs = lhs;
+      TW_ROLLED
+      do {
+        add_whole(sums, pass, (tw_place){place.lhs, place.rhs, .steps = form.pass_steps});
+        sums += tile_bytes, place.lhs += pass->lhs_panel_stride;
+      } while (rows -= form.m0);
+    }
+    if (columns <= 0) return;
+    // A deep pass has more rows than the hardware follows.
+    prefetch.distance = AHEAD + (columns * form.rhs_size > AHEAD ? 0 : next - pass->columns * form.rhs_size);
     place.lhs = lhs;
     TW_ROLLED
     for (tw_index rows = pass->rows; rows > 0; rows -= form.m0, place.lhs += pass->lhs_panel_stride) {
-      add(sums, pass, place, rows, columns);
+      add(sums, &prefetching, place, rows, tw_min(width, columns));
       sums += tile_bytes;
     }
   }
@@ -56,8 +70,9 @@ TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_tile_form fo
 
 TW_INLINE void tw_stream_block(const tw_block *block, uint32_t flags, tw_tile_form form, tw_whole_tile_adder *add_whole,
                                tw_tile_adder *add, tw_epilogue_function *epilogue) {
-  const tw_index tile_bytes = form.m0 * form.n0 * form.sum_size;
-  const tw_index tiles = tw_ceil_div(block->rows, form.m0) * tw_ceil_div(block->columns, form.n0);
+  const tw_index tile_bytes = form.m0 * form.n0 * form.sum_size, steps = block->pass_steps;
+  const tw_index first_width = tw_head_of(block, form) ?: form.n0;
+  const tw_index tiles = tw_ceil_div(block->rows, form.m0) * tw_ceil_div(block->columns + form.n0 - first_width, form.n0);
   TW_ROLLED
   for (tw_index offset = 0; offset < tiles * tile_bytes; offset += 16) {
     TW_STORE(uint8_t, block->tile_sums + offset, TW_SPLAT(uint8_t, 16, 0));
@@ -65,24 +80,25 @@ TW_INLINE void tw_stream_block(const tw_block *block, uint32_t flags, tw_tile_fo
 
   // With spread passes, each stream goes on through its own part of K, however short the rows are. An odd distance
   // keeps the parts in different sets of L1.
-  const tw_index spacing = block->spreads_passes ? (tw_quotient(block->depth, form.pass_steps) - 1) | 1 : 1;
+  const tw_index spacing = block->spreads_passes ? (tw_quotient(block->depth, steps) - 1) | 1 : 1;
   tw_block pass = *block;
   pass.prefetch = NULL, pass.uniform = false;
   TW_ROLLED
-  for (tw_index k = 0; k < block->depth;) {
+  for (tw_index k = 0, next; k < block->depth; k = next) {
     const bool is_spread = k < spacing && spacing > 1;
     pass.lhs_step_stride = block->lhs_step_stride * (is_spread ? spacing : 1);
     pass.rhs_step_stride = block->rhs_step_stride * (is_spread ? spacing : 1);
     const tw_place place = {block->lhs + k * block->lhs_step_stride, block->rhs + k * block->rhs_step_stride,
-                            .steps = tw_min(block->depth - k, form.pass_steps)};
-    tw_add_pass(&pass, place, form, add_whole, add);
-    k = !is_spread ? k + form.pass_steps : k + 1 < spacing ? k + 1 : spacing * form.pass_steps;
+                            .steps = tw_min(block->depth - k, steps)};
+    next = !is_spread ? k + steps : k + 1 < spacing ? k + 1 : spacing * steps;
+    tw_add_pass(&pass, place, first_width, (next - k) * block->rhs_step_stride, form, add_whole, add);
   }
 
   char *sums = block->tile_sums;
+  tw_index width = first_width;
   TW_ROLLED
-  for (tw_place place = {0}; place.column < block->columns; place.column += form.n0) {
-    const tw_index columns = tw_min(form.n0, block->columns - place.column);
+  for (tw_place place = {0}; place.column < block->columns; place.column += width, width = form.n0) {
+    const tw_index columns = tw_min(width, block->columns - place.column);
     TW_ROLLED
     for (place.row = 0; place.row < block->rows; place.row += form.m0, sums += tile_bytes) {
       const tw_index rows = tw_min(form.m0, block->rows - place.row);
