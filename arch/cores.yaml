@@ -62,7 +62,7 @@ generic:
     prepacked: {kc_bytes: 4096, l2_share: 0.25, prefetches_rhs: true}
     matrix_unit: {kc_bytes: 4096, l2_share: 0.375, prefetches_rhs: false}
     # rhs is larger than L2, which holds the packed block, the source of the next one, and all of lhs at that depth.
-    thin_lhs: {kc_bytes: 256, l2_share: 0.0625, prefetches_rhs: true}
+    thin_lhs: {kc_bytes: 768, l2_share: 0.375, prefetches_rhs: true}
     short_lhs: &short {kc_bytes: 2048, l2_share: 0.1875, prefetches_rhs: true}
     medium_lhs: &medium {kc_bytes: 4096, l2_share: 0.375, prefetches_rhs: true}
     medium_packed_lhs: {kc_bytes: 1024, l2_share: 0.25, prefetches_rhs: true}

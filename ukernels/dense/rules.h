@@ -173,6 +173,14 @@ TW_INLINE tw_index packed_depth(subject s, tw_index kc) {
   return s.request->k < kc ? tw_round_up(s.request->k, s.kernel->along_k ? 1 : s.kernel->k0) : kc;
 }
 
+// The packer's own prefetches keep up with rows in L3. Rows that compete for one set of L2 would not stay there.
+TW_INLINE bool packs_as_fast_unaided(subject s) {
+  enum { L2_WAYS = 8 };
+  const uintptr_t row_bytes = (uintptr_t)s.request->n * s.facts->rhs_size;
+  return s.request->rhs_layout == TW_ROW_MAJOR && !s.core->prefetches_steps &&
+         (!tw_is_far(s.rhs_bytes, s.core) || (row_bytes & -row_bytes) >= (uintptr_t)tw_l2(s.core) / L2_WAYS);
+}
+
 TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   // Rows take several panels at once if they are so few, and want a block with many: see `divides_k`.
   enum { FEWEST_ROWS = 4, THEIR_PANELS = 16 };
@@ -197,7 +205,7 @@ TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   choice->prefetch_lhs = m > s.core->medium_rows && row_bytes > TW_PREFETCH_BURST &&
                          tw_times(m, row_bytes) > (uint64_t)tw_l2(s.core) &&
                          tw_times(k, kernel->lhs_size) > (uint64_t)s.core->output_prefetch_bytes;
-  choice->prefetch_rhs = found.prefetches_rhs && !has_short_rhs_rows;
+  choice->prefetch_rhs = found.prefetches_rhs && !has_short_rhs_rows && !packs_as_fast_unaided(s);
   choice->prefetch_steps = prefetches_steps(s) || (waits_for_panels(s) && !choice->prefetch_rhs);
 }
 
