@@ -13,9 +13,10 @@ enum {
 };
 
 // What is left to prefetch of a block: `rows` rows of `length` bytes, `stride` apart, from `offset` in `row`.
+// A row has a burst at each `step`.
 typedef struct {
   const char *row;
-  intptr_t offset, length, stride, rows;
+  intptr_t offset, step, length, stride, rows;
   intptr_t rate;  // bursts for each run of K steps
 } tw_prefetch_cursor;
 
@@ -47,7 +48,7 @@ TW_INLINE void tw_prefetch_bursts(tw_prefetch_cursor *cursor) {
   _Pragma("clang loop unroll(disable)")
   for (intptr_t left = cursor->rate; left > 0 && cursor->rows > 0; --left) {
     tw_prefetch_lines(cursor->row + cursor->offset, TW_PREFETCH_BURST);
-    const intptr_t next = cursor->offset + TW_PREFETCH_BURST, ended = next >= cursor->length;
+    const intptr_t next = cursor->offset + cursor->step, ended = next >= cursor->length;
     cursor->offset = ended ? 0 : next;
     cursor->row += ended ? cursor->stride : 0;
     cursor->rows -= ended;

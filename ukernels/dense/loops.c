@@ -57,6 +57,7 @@ TW_INLINE tw_prefetch_cursor cursor_over(const char *start, tw_index count, tw_i
   const bool along_depth = depth_stride <= stride;
   return (tw_prefetch_cursor){
       .row = start,
+      .step = TW_PREFETCH_BURST,
       .length = along_depth ? depth * depth_stride : count * stride,
       .stride = along_depth ? stride : depth_stride,
       .rows = along_depth ? count : depth,
@@ -68,7 +69,7 @@ TW_INLINE tw_index prefetch_rate(const tw_variant *v, const tw_block *block, tw_
                                  tw_index rows) {
   const uint32_t tiles = tw_ceil_div(rows, v->m0) * tw_ceil_div(block->columns, v->n0);
   const uint32_t runs = tiles * ((uint32_t)block->depth / (v->k0 * TW_RUN_STEPS) ?: 1);
-  const uint32_t bursts = block_ahead.rows * tw_ceil_div(block_ahead.length, TW_PREFETCH_BURST);
+  const uint32_t bursts = block_ahead.rows * tw_ceil_div(block_ahead.length, block_ahead.step);
   return tw_min((bursts - 1) / (runs ?: 1) + 1, MOST_BURSTS_AT_ONCE);
 }
 
@@ -78,8 +79,13 @@ TW_INLINE tw_prefetch_cursor next_rhs(const tw_problem *p, const tw_variant *v, 
   const bool below = p->k - k > p->blocks.kc;
   const char *start = below ? top + (k + p->blocks.kc) * p->rhs_stride_k : top + columns * p->rhs_stride_n;
   const tw_index depth = tw_min(p->blocks.kc, below ? p->k - k - p->blocks.kc : p->k);
-  const tw_index count = below ? columns : tw_min(columns, spare), unit = v->rhs_is_prepacked ? v->n0 : 1;
-  return cursor_over(start, tw_ceil_div(count, unit), unit * p->rhs_stride_n, count ? depth : 0, p->rhs_stride_k);
+  const tw_index count = below ? columns : tw_min(columns, spare);
+  if (!v->rhs_is_prepacked) return cursor_over(start, count, p->rhs_stride_n, count ? depth : 0, p->rhs_stride_k);
+  // The panels take turns, since memory is faster with several streams than with one.
+  const tw_index panel = tw_max(v->n0 * p->rhs_stride_n, 1);
+  return (tw_prefetch_cursor){.row = start, .step = panel, .length = tw_ceil_div(count, v->n0) * panel,
+                              .stride = TW_PREFETCH_BURST,
+                              .rows = count ? tw_ceil_div(depth * p->rhs_stride_k, TW_PREFETCH_BURST) : 0};
 }
 
 // A streamed rhs is asked for further along its rows, or if they are short, in the rows of the next block.

@@ -85,9 +85,10 @@ TW_INLINE void streamed_blocks(tw_choice *choice, subject s) {
   // Well within L2, more rows do better with deep blocks than with the streaming kernel.
   if (tw_may_stream(s.request, core, kernel) && (m <= core->memory_bound_rows || rhs_exceeds(s, tw_l2(core) / 2))) {
     // A deep pass saves loads and stores of the sums. Its rows may fill most ways of the sets of L1 that they fall in.
-    enum { WAYS = 6 };
-    const tw_index deepest = tw_min(WAYS * tw_quotient(PAGE, row_alignment(s)), MOST_PASS_STEPS);
-    choice->kc = tw_max(kernel->pass_steps, m > core->memory_bound_rows && !is_far ? deepest : 0);
+    enum { WAYS = 6, FEWEST_SETS = 4 };
+    const tw_index sets = tw_quotient(PAGE, row_alignment(s));
+    const bool is_deep = m > core->memory_bound_rows && !is_far && sets >= FEWEST_SETS;
+    choice->kc = is_deep ? tw_min(WAYS * sets, MOST_PASS_STEPS) : kernel->pass_steps;
     choice->nc = tw_quotient(tw_l2(core) / 2, tile_sums_per_column(s));
     return;
   }

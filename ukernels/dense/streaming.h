@@ -35,16 +35,14 @@ TW_INLINE tw_index tw_head_of(const tw_block *block, tw_tile_form form) {
 // `place` is the first panel, which has `width` columns. The next pass starts `next` bytes further on in rhs.
 TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width, tw_index next, tw_tile_form form,
                            tw_whole_tile_adder *add_whole, tw_tile_adder *add) {
-  enum { AHEAD = 2 * TW_CACHE_LINE };
+  enum { SHALLOW_AHEAD = 4 * TW_CACHE_LINE, DEEP_AHEAD = 2 * TW_CACHE_LINE };
   const tw_index tile_bytes = form.m0 * form.n0 * form.sum_size;
   const bool is_usual = place.steps == form.pass_steps && (uintptr_t)pass->rows % form.m0 == 0;
   const char *lhs = place.lhs;
   char *sums = pass->tile_sums;
-  tw_prefetch_state prefetch = {.fills_l1 = true};
-  tw_block prefetching = *pass;
-  prefetching.prefetch = &prefetch;
   TW_ROLLED
   for (tw_index columns = pass->columns;; columns -= width, place.rhs += width * form.rhs_size, width = form.n0) {
+    pass->prefetch->distance = SHALLOW_AHEAD;
     // Nearly all tiles of a shallow pass take this way, on which the loop over K is a constant.
     TW_ROLLED
     for (; is_usual && tw_min(width, columns) == form.n0; columns -= form.n0, place.rhs += form.n0 * form.rhs_size) {
@@ -57,12 +55,13 @@ TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width,
       } while (rows -= form.m0);
     }
     if (columns <= 0) return;
-    // A deep pass has more rows than the hardware follows.
-    prefetch.distance = AHEAD + (columns * form.rhs_size > AHEAD ? 0 : next - pass->columns * form.rhs_size);
+    // A deep pass has more rows than the hardware follows, so its last tiles ask for the start of the next.
+    const bool ends_soon = columns * form.rhs_size <= DEEP_AHEAD;
+    pass->prefetch->distance = DEEP_AHEAD + (ends_soon ? next - pass->columns * form.rhs_size : 0);
     place.lhs = lhs;
     TW_ROLLED
     for (tw_index rows = pass->rows; rows > 0; rows -= form.m0, place.lhs += pass->lhs_panel_stride) {
-      add(sums, &prefetching, place, rows, tw_min(width, columns));
+      add(sums, pass, place, rows, tw_min(width, columns));
       sums += tile_bytes;
     }
   }
@@ -81,8 +80,10 @@ TW_INLINE void tw_stream_block(const tw_block *block, uint32_t flags, tw_tile_fo
   // With spread passes, each stream goes on through its own part of K, however short the rows are. An odd distance
   // keeps the parts in different sets of L1.
   const tw_index spacing = block->spreads_passes ? (tw_quotient(block->depth, steps) - 1) | 1 : 1;
+  // The loads of a thin tile run far enough ahead by themselves.
+  tw_prefetch_state prefetch = {.fills_l1 = form.m0 > 2};
   tw_block pass = *block;
-  pass.prefetch = NULL, pass.uniform = false;
+  pass.prefetch = &prefetch, pass.uniform = false;
   TW_ROLLED
   for (tw_index k = 0, next; k < block->depth; k = next) {
     const bool is_spread = k < spacing && spacing > 1;
