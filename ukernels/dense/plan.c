@@ -4,7 +4,6 @@
 
 // With few passes, the sums do better to go straight to the output.
 TW_INLINE bool takes_streaming_kernel(const tw_choice *choice, subject s) {
-  enum { FEWEST_PASSES = 4 };
   return tw_may_stream(s.request, s.core, s.kernel) && choice->kc > 0 && choice->kc <= MOST_PASS_STEPS &&
          !choice->prefetch_rhs && !choice->prefetch_steps &&
          s.request->k > FEWEST_PASSES * tw_max(choice->kc, s.kernel->pass_steps) && s.request->m <= MOST_STREAMING_ROWS;

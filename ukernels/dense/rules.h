@@ -86,10 +86,10 @@ TW_INLINE void streamed_blocks(tw_choice *choice, subject s) {
   if (tw_may_stream(s.request, core, kernel) && (m <= core->memory_bound_rows || rhs_exceeds(s, tw_l2(core) / 2))) {
     // A deep pass saves loads and stores of the sums. Its rows may fill most ways of the sets of L1 that they fall in.
     enum { WAYS = 6, FEWEST_SETS = 4 };
-    const tw_index sets = tw_quotient(PAGE, row_alignment(s));
-    const bool is_deep = m > core->memory_bound_rows && !is_far && sets >= FEWEST_SETS;
-    choice->kc = is_deep ? tw_min(WAYS * sets, MOST_PASS_STEPS) : kernel->pass_steps;
-    choice->nc = tw_quotient(tw_l2(core) / 2, tile_sums_per_column(s));
+    const tw_index sets = tw_quotient(PAGE, row_alignment(s)), deep = tw_min(WAYS * sets, MOST_PASS_STEPS);
+    const bool goes_deep = m > core->memory_bound_rows && !is_far && sets >= FEWEST_SETS;
+    choice->kc = goes_deep && s.request->k > FEWEST_PASSES * deep ? deep : kernel->pass_steps;
+    choice->nc = tw_quotient(tw_l2(core) / 2, tile_sums_per_column(s)) - kernel->n0;
     return;
   }
   // Rows that are whole pages apart compete for one set of L1, which tells if they are read twice.

@@ -76,9 +76,9 @@ TW_INLINE tw_index scratch_bound(const tw_request *request, const tw_facts *fact
   }
   if (tw_may_stream(request, s.core, kernel) && rhs_exceeds(s, tw_l1(s.core)) && request->n > kernel->n0) {
     const tw_index rows = tw_round_up(tw_min(request->m, MOST_STREAMING_ROWS), kernel->m0);
-    const tw_index most = tw_max(tw_l2(s.core) / 2, rows * kernel->n0 * facts->sum_size);
-    const tw_index sums = tw_at_most(tw_times(rows * facts->sum_size, columns), most);
-    bytes = tw_max(bytes, tw_round_up(sums + rows * kernel->n0 * facts->sum_size, TW_CACHE_LINE));
+    const tw_index most = tw_max(tw_l2(s.core) / 2, 2 * rows * kernel->n0 * facts->sum_size);
+    const uint64_t sums = tw_times(rows * facts->sum_size, columns + kernel->n0);
+    bytes = tw_max(bytes, tw_round_up(tw_at_most(sums, most), TW_CACHE_LINE));
     if (kernel->converts_lhs) bytes += (rows - kernel->m0) * TW_LHS_PITCH;
   }
   if (may_pack_lhs) {

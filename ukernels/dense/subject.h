@@ -7,7 +7,7 @@
 
 enum { LHS_PANELS_AT_ONCE = 8, MOST_DEPTH_IN_STREAMS = 8 };
 // A streaming kernel keeps the sums of all rows, and runs through so much of K between two looks for Ctrl-C.
-enum { MOST_STREAMING_ROWS = 64, MOST_PASS_STEPS = 48, STREAMING_KC = 1 << 16 };
+enum { MOST_STREAMING_ROWS = 64, STREAMING_KC = 1 << 16, MOST_PASS_STEPS = 48, FEWEST_PASSES = 4 };
 
 // A product and the kernel that was chosen for it.
 typedef struct {

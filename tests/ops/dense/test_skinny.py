@@ -24,9 +24,10 @@ def has(plan, bit):
 
 
 @pytest.fixture
-def streaming_core(monkeypatch):
+def streaming_core(monkeypatch, request):
     """Any host takes the streaming kernels, and for small weights."""
-    core = cores.host_core().changed({"prefetches_steps": 0, "l1_kib": 2, "l2_kib": 8})
+    caches = {"l1_kib": 2, "l2_kib": getattr(request, "param", 8), "l3_kib": 32768}
+    core = cores.host_core().changed({"prefetches_steps": 0, **caches})
     monkeypatch.setattr(tuning, "host_core", lambda: core)
     # SVE's tiles have none.
     with environment(**{"TILEWRIGHT_CPU": "cortex-a76"} if "sve" in HOST.features else {}):
@@ -42,6 +43,22 @@ def test_few_rows_take_a_streaming_kernel(streaming_core, m):
             assert_same(tw.matmul(a, b, acc=acc), a @ b + acc)
         assert has(seen[0], "TW_STREAMING_KERNEL") and seen[0].choice.kernel.tile.streaming_kernel
         assert seen[0].blocks["spreads_passes"] or m > 2
+
+
+@pytest.mark.parametrize("streaming_core", [512], indirect=True)
+@pytest.mark.parametrize("m", [1, 5])
+def test_streamed_bits_do_not_depend_on_where_rhs_starts(streaming_core, m):
+    random, (k, n) = np.random.default_rng(0), (301, 2128)
+    a, b = random.standard_normal((m, k), F32), random.standard_normal((k, n), F32)
+    found = []
+    for spare in (0, 1, 4, 7, 8, 15):
+        shifted = guarded(np.append(b, np.full(spare, np.nan, F32)))[: k * n].reshape(k, n)
+        with plans() as seen:
+            found.append(tw.matmul(a, shifted))
+        assert_same(found[-1], found[0])
+    tile = seen[0].choice.kernel.tile
+    assert has(seen[0], "TW_STREAMING_KERNEL") and (seen[0].blocks["pass_steps"] > tile.pass_steps) == (m > 2)
+    np.testing.assert_allclose(found[0], a.astype(float) @ b, atol=1e-3)
 
 
 @pytest.mark.slow

@@ -25,6 +25,9 @@ from . import Operation
 
 _ARRAYS = ("lhs", "rhs", "addend", "out")
 
+# With more panels than this, a streaming kernel may start with a narrow one: see dense/streaming.h.
+_HEAD_PANELS = 16
+
 
 def _with_pointers(body: Body, struct: str, address: str, pointers: Mapping[str, str]) -> str:
     """A copy of a struct of numbers. Each of the `pointers` takes the place of a member that is not zero."""
@@ -98,8 +101,9 @@ def _plan(
     if packs_lhs and not tile.needs_lhs_panels and chance(0.5):
         variant["lhs_pitch"] = kc * kernel.lhs.size
     blocks = {"mc": mc, "nc": nc, "kc": kc, "prefetch_lhs": chance(0.3), "prefetch_rhs": chance(0.3)}
-    if tile.streaming_kernel and not packs_rhs and chance(0.4):
+    if tile.streaming_kernel and not packs_rhs and (n > _HEAD_PANELS * n0 or chance(0.4)):
         variant["streaming_kernel"], blocks["spreads_passes"] = 1, chance(0.5)
+        blocks["pass_steps"] = tile.pass_steps * (3 if chance(0.3) else 1)
     variant["is_narrow"] = n < n0 and chance(0.4)
     return variant | {"short_k": chance(0.3), "prefetch_steps": chance(0.5)}, blocks
 
@@ -122,8 +126,9 @@ def _trial(kernel: Kernel, target: Target, sizes: Sizes, number: int, kind: str,
     variant, blocks = _plan(kernel, sizes, by_rows, chance)
     variant |= {f"{part}_size": getattr(product, part).size for part in ("lhs", "rhs", "sum", "out")}
     # A half for each operand. Sums are the widest elements, so the second is aligned too.
-    # A streaming kernel has its sums in the first.
-    half = max(blocks["kc"], blocks["mc"]) * max(blocks["mc"], blocks["nc"]) * product.sum.size
+    # A streaming kernel has its sums in the first, with a panel to spare.
+    widest = max(blocks["mc"], blocks["nc"] + variant["n0"])
+    half = max(blocks["kc"], blocks["mc"]) * widest * product.sum.size
     blocks |= {"lhs_offset": half, "sums_offset": -1}
 
     addend, out = Rows(given.addend, product.sum), Rows(given.addend, product.sum, gap, blank=True)
@@ -158,6 +163,10 @@ def _trials(tile: Tile, target: Target, random: Generator, along_k: bool) -> Ite
         # Over a long K, the bound on rounding errors would hide a lost term.
         kind = values.KINDS[number % 3] if sizes.k < 1000 else values.SMALL
         yield _trial(kernel, target, sizes, number, kind, random)
+    if tile.streaming_kernel:
+        # With their gaps, the rows are whole cache lines apart, and start within one.
+        sizes = Sizes(kernel.shape[0], _HEAD_PANELS * kernel.shape[1] + 61, 2 * tile.pass_steps + 1)
+        yield _trial(kernel, target, sizes, 2, values.SMALL, random)
     if kernel.lhs.kind == "float":
         # Every size of tile at once, deep enough for a thin one to hide the latency of its sums.
         m0, n0, k0 = kernel.shape
