@@ -32,17 +32,15 @@ TW_INLINE tw_index tw_head_of(const tw_block *block, tw_tile_form form) {
   return -(uintptr_t)block->rhs % boundary / form.rhs_size;
 }
 
-// `place` is the first panel, which has `width` columns. The next pass starts `next` bytes further on in rhs.
-TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width, tw_index next, tw_tile_form form,
+// `place` is the first panel, which has `width` columns.
+TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width, tw_tile_form form,
                            tw_whole_tile_adder *add_whole, tw_tile_adder *add) {
-  enum { SHALLOW_AHEAD = 4 * TW_CACHE_LINE, DEEP_AHEAD = 2 * TW_CACHE_LINE };
   const tw_index tile_bytes = form.m0 * form.n0 * form.sum_size;
   const bool is_usual = place.steps == form.pass_steps && (uintptr_t)pass->rows % form.m0 == 0;
   const char *lhs = place.lhs;
   char *sums = pass->tile_sums;
   TW_ROLLED
   for (tw_index columns = pass->columns;; columns -= width, place.rhs += width * form.rhs_size, width = form.n0) {
-    pass->prefetch->distance = SHALLOW_AHEAD;
     // Nearly all tiles of a shallow pass take this way, on which the loop over K is a constant.
     TW_ROLLED
     for (; is_usual && tw_min(width, columns) == form.n0; columns -= form.n0, place.rhs += form.n0 * form.rhs_size) {
@@ -55,9 +53,6 @@ TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width,
       } while (rows -= form.m0);
     }
     if (columns <= 0) return;
-    // A deep pass has more rows than the hardware follows, so its last tiles ask for the start of the next.
-    const bool ends_soon = columns * form.rhs_size <= DEEP_AHEAD;
-    pass->prefetch->distance = DEEP_AHEAD + (ends_soon ? next - pass->columns * form.rhs_size : 0);
     place.lhs = lhs;
     TW_ROLLED
     for (tw_index rows = pass->rows; rows > 0; rows -= form.m0, place.lhs += pass->lhs_panel_stride) {
@@ -66,6 +61,10 @@ TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width,
     }
   }
 }
+
+// The length of the parts of K: up to `most`, and such that they start in different sets of L1. For rhs it is odd. For
+// lhs, where long parts would be whole pages apart, it is an odd multiple of 16 and one more.
+TW_INLINE tw_index tw_spacing(tw_index most) { return most < 256 ? (most - 1) | 1 : ((most - 17) & -32) + 17; }
 
 TW_INLINE void tw_stream_block(const tw_block *block, uint32_t flags, tw_tile_form form, tw_whole_tile_adder *add_whole,
                                tw_tile_adder *add, tw_epilogue_function *epilogue) {
@@ -77,22 +76,21 @@ TW_INLINE void tw_stream_block(const tw_block *block, uint32_t flags, tw_tile_fo
     TW_STORE(uint8_t, block->tile_sums + offset, TW_SPLAT(uint8_t, 16, 0));
   }
 
-  // With spread passes, each stream goes on through its own part of K, however short the rows are. An odd distance
-  // keeps the parts in different sets of L1.
-  const tw_index spacing = block->spreads_passes ? (tw_quotient(block->depth, steps) - 1) | 1 : 1;
+  // With spread passes, each stream goes on through its own part of K, however short the rows are.
+  const tw_index spacing = block->spreads_passes ? tw_spacing(tw_quotient(block->depth, form.pass_steps)) : 1;
   // The loads of a thin tile run far enough ahead by themselves.
-  tw_prefetch_state prefetch = {.fills_l1 = form.m0 > 2};
+  tw_prefetch_state prefetch = {.fills_l1 = form.m0 > 2, .distance = 3 * TW_CACHE_LINE};
   tw_block pass = *block;
   pass.prefetch = &prefetch, pass.uniform = false;
   TW_ROLLED
-  for (tw_index k = 0, next; k < block->depth; k = next) {
+  for (tw_index k = 0; k < block->depth;) {
     const bool is_spread = k < spacing && spacing > 1;
     pass.lhs_step_stride = block->lhs_step_stride * (is_spread ? spacing : 1);
     pass.rhs_step_stride = block->rhs_step_stride * (is_spread ? spacing : 1);
     const tw_place place = {block->lhs + k * block->lhs_step_stride, block->rhs + k * block->rhs_step_stride,
                             .steps = tw_min(block->depth - k, steps)};
-    next = !is_spread ? k + steps : k + 1 < spacing ? k + 1 : spacing * steps;
-    tw_add_pass(&pass, place, first_width, (next - k) * block->rhs_step_stride, form, add_whole, add);
+    tw_add_pass(&pass, place, first_width, form, add_whole, add);
+    k = !is_spread ? k + steps : k + 1 < spacing ? k + 1 : spacing * form.pass_steps;
   }
 
   char *sums = block->tile_sums;

@@ -37,7 +37,7 @@ def streaming_core(monkeypatch, request):
 @pytest.mark.parametrize("m", [1, 5, *(pytest.param(m, marks=pytest.mark.slow) for m in (2, 3, 4, 8, 13))])
 def test_few_rows_take_a_streaming_kernel(streaming_core, m):
     # Passes that are whole, left over and spread; strips; and an edge of each width.
-    for n, k in ((200, 64), (203, 131), (1100, 77), (65, 1001)):
+    for n, k in ((200, 64), (203, 131), (1100, 77), (65, 1001), (70, 2301)):
         a, b, acc = (guarded(operand(shape, F32)) for shape in ((m, k), (k, n), (m, n)))
         with plans() as seen:
             assert_same(tw.matmul(a, b, acc=acc), a @ b + acc)
