@@ -20,11 +20,11 @@ from tilewright.runtime.dtypes import dtype_of
 LIBRARY = library_for(Target.host())
 DONE, BAD_SIZE, NO_SCRATCH = range(3)
 BAD_TYPE, BAD_ARGUMENT, BAD_WEIGHTS, BAD_CPU = range(16, 20)
-# Their coverage is low, so that some plans have a variant and most fall back.
-SMALL = "--cpu host --types f32f32f32,f64f64f64,u8s8s32 --coverage 20"
-FUSED = "--cpu host --types u8s8s32 --coverage 60 --fuse bias,scale,zero_point,low,high,s8"
-EVERY_TYPE = "--cpu host --coverage 20"
-PORTABLE = "--types f32f32f32 --coverage 20"
+# They have few variants, so that most plans fall back.
+SMALL = "--cpu host --types f32f32f32,f64f64f64,u8s8s32 --variants 6"
+FUSED = "--cpu host --types u8s8s32 --variants 6 --fuse bias,scale,zero_point,low,high,s8"
+EVERY_TYPE = "--cpu host --variants 20"
+PORTABLE = "--types f32f32f32 --variants 6"
 
 
 def exported(options):

@@ -1,13 +1,21 @@
-// What the C library needs beside its variants. These are not entry points.
+// What the C library's compiled functions are made from. These are not entry points.
 #include "dense/block.h"
 #include "dense/loops.h"
 
-// A workgroup for any variant of the one kernel in `facts`, once its last three arguments are constants.
-void tw_general_workgroup(const tw_problem *problem, tw_index id, tw_index count, char *scratch, tw_index variant,
-                          const tw_facts *facts, const tw_kernel_code *code, uint32_t flags) {
-  // A test in each step of K would cost more than its prefetch gains, and narrow tiles more code than they are worth.
-  variant &= ((1 << TW_KERNEL_SHIFT) - 1) & ~(TW_PREFETCHES_STEPS | TW_NARROW);
-  tw_dense_workgroup(problem, id, count, scratch, facts, code, variant, flags);
+// A workgroup for a variant of the one kernel in `facts`, once its last four arguments are constants. It calls its
+// packers, so it serves every product that they can bring to the kernel's types. `rhs_size` is that product's.
+void tw_shared_workgroup(const tw_problem *problem, tw_index id, tw_index count, char *scratch, tw_packer *pack_lhs,
+                         tw_packer *pack_rhs, tw_index rhs_size, tw_index planned, const tw_facts *facts,
+                         const tw_kernel_code *kernels, tw_index variant, uint32_t flags) {
+  __builtin_assume(pack_lhs != NULL), __builtin_assume(pack_rhs != NULL);
+  // The general workgroup tests the plan's bits. A test in each step of K would cost more than its prefetch gains, and
+  // narrow tiles more code than they are worth.
+  if (variant < 0) variant = planned & ((1 << TW_KERNEL_SHIFT) - 1) & ~(TW_PREFETCHES_STEPS | TW_NARROW);
+  if (variant & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS)) variant = (variant & ~TW_LHS_LAYOUT_MASK) | TW_STRIDED;
+  tw_facts sizes = *facts;
+  if (variant & TW_PACKS_RHS) sizes.rhs_size = rhs_size;
+  const tw_kernel_code code = {kernels->kernel, kernels->streaming_kernel, pack_lhs, pack_rhs};
+  tw_dense_workgroup(problem, id, count, scratch, &sizes, &code, variant, flags);
 }
 
 // A tw_packer for panels that are `tile_height` high, or for single rows, once its last three arguments are constants.

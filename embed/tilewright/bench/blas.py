@@ -18,7 +18,8 @@ from .work import Way, Work
 
 # Makes a call of a C function with these arguments, from Python or from a compiled loop.
 Binder = Callable[..., Way]
-_ROW_MAJOR, _PLAIN, _TRANSPOSED, _PACKED, _B_MATRIX, _FIXED_OFFSET = 101, 111, 112, 151, 162, 173
+ROW_MAJOR, COLUMN_MAJOR, PLAIN, TRANSPOSED = 101, 102, 111, 112
+_PACKED, _B_MATRIX, _FIXED_OFFSET = 151, 162, 173
 _MKL_TYPES = {"f16f16f32": "f16f16f32", "bf16bf16f32": "bf16bf16f32", "u8s8s32": "s8u8s32"}
 
 
@@ -53,7 +54,7 @@ def openblas_library() -> Any:
     return next((each for each in loaded if hasattr(each.dynlib, "scipy_cblas_sgemm64_")), None)
 
 
-class _Gemm:
+class Gemm:
     """A product in CBLAS's terms."""
 
     def __init__(self, work: Work) -> None:
@@ -61,12 +62,12 @@ class _Gemm:
         real, self.letter = (np.float64, "d") if out.dtype == np.float64 else (np.float32, "s")
         self.one, self.zero = real(1), real(0)
         self.lda, self.ldb, self.ldc = (max(array.strides[-2:]) // array.itemsize for array in (a, b, out))
-        self.layout = (_ROW_MAJOR, *(_TRANSPOSED if case.transposed == side else _PLAIN for side in "ab"))
+        self.layout = (ROW_MAJOR, *(TRANSPOSED if case.transposed == side else PLAIN for side in "ab"))
         self.sizes = (case.m, case.n, case.k)
         self.head = (*self.layout, *self.sizes, self.one)
 
     def ways(self, routine: Callable[[str], Any], bind: Binder) -> Iterator[Way]:
-        """What every BLAS has. `routine` finds a function by a name such as "sgemm"."""
+        """What every BLAS has, GEMM first. `routine` finds a function by a name such as "sgemm"."""
         case, a, b, out, _ = self._work
         yield bind(
             routine(f"{self.letter}gemm"), *self.head, a, self.lda, b, self.ldb, self.zero, out, self.ldc
@@ -74,15 +75,15 @@ class _Gemm:
         if case.batch == 1 and (case.m == 1) != (case.n == 1):
             matrix, ld, vector = (b.T, self.ldb, a) if case.m == 1 else (a, self.lda, b)
             by_rows = matrix.strides[1] == matrix.itemsize
-            layout = (_PLAIN, *matrix.shape) if by_rows else (_TRANSPOSED, *matrix.T.shape)
+            layout = (PLAIN, *matrix.shape) if by_rows else (TRANSPOSED, *matrix.T.shape)
             gemv = routine(f"{self.letter}gemv")
-            yield bind(gemv, _ROW_MAJOR, *layout, self.one, matrix, ld, vector, 1, self.zero, out, 1)
+            yield bind(gemv, ROW_MAJOR, *layout, self.one, matrix, ld, vector, 1, self.zero, out, 1)
 
 
 def openblas(work: Work, bind: Binder) -> Iterator[Way]:
     library = openblas_library()
     library.set_num_threads(work.threads)
-    yield from _Gemm(work).ways(lambda name: library.dynlib[f"scipy_cblas_{name}64_"], bind)
+    yield from Gemm(work).ways(lambda name: library.dynlib[f"scipy_cblas_{name}64_"], bind)
 
 
 def _mkl_routine(case: Case) -> str | None:
@@ -99,7 +100,7 @@ def mkl(work: Work, bind: Binder = through_ctypes) -> Iterator[Way]:
     library.MKL_Set_Num_Threads(threads)
     # Without bf16 instructions, its bf16 product heeds only OpenMP's limit.
     threadpoolctl.threadpool_limits(threads, "openmp")
-    gemm = _Gemm(work)
+    gemm = Gemm(work)
 
     def arguments(layout: tuple[int, ...], rhs: Array, *alpha: Any) -> tuple[Any, ...]:
         if out.dtype.kind != "i":
@@ -122,14 +123,14 @@ def mkl(work: Work, bind: Binder = through_ctypes) -> Iterator[Way]:
         # f32 and f64 take alpha as they pack, and the others as they multiply.
         early, late = ([gemm.one], []) if case.is_blas else ([], [gemm.one])
         source = gemm.layout[2], *gemm.sizes, *early, b, gemm.ldb
-        through_ctypes(library[f"{name}_pack"], _ROW_MAJOR, _B_MATRIX, *source, packed)()
+        through_ctypes(library[f"{name}_pack"], ROW_MAJOR, _B_MATRIX, *source, packed)()
         yield bind(library[f"{name}_compute"], *arguments((*gemm.layout[:2], _PACKED), packed, *late))
 
 
 def mkl_jit(work: Work, bind: Binder) -> Iterator[Way]:
     """The kernel that MKL generates for one small shape."""
     library: Any = mkl_library()
-    gemm, jitter = _Gemm(work), ctypes.c_void_p()
+    gemm, jitter = Gemm(work), ctypes.c_void_p()
     create = library[f"mkl_cblas_jit_create_{gemm.letter}gemm"]
     through_ctypes(create, ctypes.byref(jitter), *gemm.head, gemm.lda, gemm.ldb, gemm.zero, gemm.ldc)()
     kernel_of = library[f"mkl_jit_get_{gemm.letter}gemm_ptr"]

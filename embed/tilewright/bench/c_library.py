@@ -1,11 +1,11 @@
-"""`tw_gemm` and `cblas_sgemm` from an exported C library, against `tw.matmul`."""
+"""`tw_gemm` and CBLAS from an exported C library, against `tw.matmul`."""
 
 import argparse
 import ctypes
 import functools
 import statistics
 from collections.abc import Callable
-from ctypes import c_char_p, c_float, c_int, c_ssize_t, c_uint32, c_void_p
+from ctypes import c_char_p, c_int, c_ssize_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
-ROW_MAJOR, COLUMN_MAJOR, AS_IT_IS, TRANSPOSED = 101, 102, 111, 112
+from . import blas, work
 
 
 def _struct(name: str, **members: Any) -> Any:
@@ -85,19 +85,10 @@ def load(folder: Path) -> ctypes.CDLL:
     return library
 
 
-def _cblas(library: ctypes.CDLL, a: Array, b: Array, out: Array) -> Callable[[], object]:
-    transposes = (AS_IT_IS if each.strides[1] == each.itemsize else TRANSPOSED for each in (a, b))
-    lhs, rhs, result = ((c_void_p(each.ctypes.data), max(_strides(each))) for each in (a, b, out))
-    sizes = *out.shape, len(b)
-    return functools.partial(
-        library.cblas_sgemm, ROW_MAJOR, *transposes, *sizes, c_float(1), *lhs, *rhs, c_float(0), *result
-    )
-
-
 def _contenders(
     library: ctypes.CDLL, case: cases.Case, threads: int, has_epilogue: bool
 ) -> dict[str, Callable[[], object]]:
-    (a, b, out), flags = case.arrays(), library_for(Target.host()).products[case.types].code
+    (a, b, out), flags = case.arrays(work.empty), library_for(Target.host()).products[case.types].code
     steps = {"bias": np.ones(case.n, out.dtype), "low": np.zeros(1, out.dtype)} if has_epilogue else {}
     keywords: dict[str, Any] = {"bias": steps["bias"], "clamp": (0, None)} if steps else {}
     given = arguments_for(flags, a, b, out, None, **steps)
@@ -120,8 +111,9 @@ def _contenders(
         ),
         "tw_gemm": functools.partial(library.tw_gemm, ctypes.pointer(given)),
     }
-    if case.types == "f32f32f32" and case.batch == 1 and not (case.prepacked or steps):
-        calls["cblas_sgemm"] = _cblas(library, a, b, out)
+    if case.is_blas and case.batch == 1 and not (case.prepacked or steps):
+        gemm = blas.Gemm(work.Work(case, a, b, out, threads))
+        calls["cblas"] = next(gemm.ways(lambda name: library[f"cblas_{name}"], blas.through_ctypes))
     expected = matmul(a, b, **keywords)
     for name, call in calls.items():
         out.fill(0)
@@ -147,12 +139,11 @@ def run(arguments: argparse.Namespace) -> None:
         calls = _contenders(library, case, threads, arguments.epilogue)
         seconds = take_turns(calls, seconds=arguments.seconds, threaded=threads > 1)
         shares = (
-            seconds["tw.matmul"] / seconds[name] if name in seconds else None
-            for name in ("tw_gemm", "cblas_sgemm")
+            seconds["tw.matmul"] / seconds[name] if name in seconds else None for name in ("tw_gemm", "cblas")
         )
         rows.append([case.types, case, case.operations / seconds["tw.matmul"] / 1e9, *shares])
     print(
         f"On {threads} of {Target.host().cpu}'s threads: GOP/s, and the C library's speed as a share of that."
     )
-    print(table(["types", "MxNxK", "tw.matmul", "tw_gemm", "cblas_sgemm"], rows, left=2))
+    print(table(["types", "MxNxK", "tw.matmul", "tw_gemm", "cblas"], rows, left=2))
     print(f"Geometric mean of tw_gemm: {statistics.geometric_mean(row[3] for row in rows):.3f}")

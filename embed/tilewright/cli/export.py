@@ -13,13 +13,14 @@ from tilewright.support.files import write_whole
 
 from . import options
 
-_COVERAGE = 100
+# About as many as two cores compile in four minutes.
+_VARIANTS = 900
 
 
-def percentage(text: str) -> float:
-    if not 0 <= float(text) <= 100:
+def count(text: str) -> int:
+    if int(text) < 0:
         raise ValueError(text)
-    return float(text)
+    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,10 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compile in this epilogue too: bias,low or bias,scale,s8",
     )
     group.add_argument(
-        "--coverage",
-        type=percentage,
-        metavar="PERCENT",
-        help=f"the share of plans that get code of their own, by default {_COVERAGE}; 0 is smallest",
+        "--variants",
+        type=count,
+        metavar="N",
+        help=f"the most kinds of plan that get code of their own, by default {_VARIANTS}; 0 is smallest",
     )
 
 
@@ -50,14 +51,14 @@ def _for_c(arguments: argparse.Namespace) -> None:
     # Unless a CPU is named, the library suits every CPU of its architecture.
     arguments.portable |= not arguments.cpu
     target = options.target(arguments)
-    coverage = _COVERAGE if arguments.coverage is None else arguments.coverage
-    selection = Selection.parse(library_for(target), arguments.types or (), arguments.fuse or (), coverage)
+    variants = _VARIANTS if arguments.variants is None else arguments.variants
+    selection = Selection.parse(library_for(target), arguments.types or (), arguments.fuse or (), variants)
     c_library.write(target, selection, arguments.output)
 
 
 def _for_iree(arguments: argparse.Namespace) -> None:
-    if arguments.types or arguments.fuse or arguments.coverage is not None:
-        raise InputError("--types, --fuse and --coverage are only for c; IREE drops what it does not use")
+    if arguments.types or arguments.fuse or arguments.variants is not None:
+        raise InputError("--types, --fuse and --variants are only for c; IREE drops what it does not use")
     # Unless a CPU is named, the file suits every CPU of its architecture.
     arguments.portable = True
     target = options.target(arguments)

@@ -12,10 +12,14 @@ from tilewright.integrations.c_library import compiling, export
 from tilewright.integrations.c_library.gemm_plans import Reach
 from tilewright.integrations.c_library.machines import Machines
 from tilewright.library import library_for
+from tilewright.ops import native_matmul
+from tilewright.ops.dense import cases
+from tilewright.ops.dense.planning import DensePlanner
+from tilewright.ops.operation import Layout, Sizes
 from tilewright.support.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
-QUICKEST = ["export", "--for", "c", "--cpu", "host", "--types", "f32f32f32", "--coverage", "0"]
+QUICKEST = ["export", "--for", "c", "--cpu", "host", "--types", "f32f32f32", "--variants", "0"]
 
 
 def contents():
@@ -29,7 +33,7 @@ def contents():
         ("c --fuse bais -o out", "did you mean bias?"),
         ("c --fuse s8,u8 -o out", "name one output type"),
         ("c --types f32f32f32 --fuse f64 -o out", "none of these products can store f64"),
-        ("c --coverage 101 -o out", "invalid percentage value: '101'"),
+        ("c --variants -1 -o out", "invalid count value: '-1'"),
         ("c --arch wasm32 -o out", "the C library is for Linux with glibc"),
         ("c --triple x86_64-pc-windows-msvc -o out", "the C library is for Linux with glibc"),
         ("c -o missing/out", "there is no folder missing"),
@@ -77,7 +81,28 @@ def test_the_shared_library_exports_its_headers_functions_and_blas():
     assert sorted(listing.split()[2::3]) == sorted([*declared, "sgemm_", "dgemm_"])
 
 
+@pytest.mark.slow
+def test_the_plain_command_compiles_few_modules_and_has_the_variants_of_common_products(capsys, monkeypatch):
+    sources = []
+    monkeypatch.setattr(
+        compiling, "objects", lambda units: sources.extend(unit.source for unit in units) or []
+    )
+    monkeypatch.setattr(export, "_libraries", lambda *_: [b"", b""])
+    assert command(capsys, "export", "--for", "c", "--arch", "x86_64", "-o", "out")[0] == 0
+    assert len(sources) < 1400
+    names = set(re.findall(r"@tw_code_(\w+)", "".join(sources)))
+    common = [case for case in cases.suite() if case.group in ("classic", "types")]
+    for cpu in ("haswell", "skylake-avx512", "sapphirerapids", "alderlake", "znver3", "znver4"):
+        library = library_for(target := tw.Target("x86_64", cpu=cpu))
+        for case in common:
+            planner = DensePlanner.of(library.products[case.types], target)
+            rhs = Layout.PANELS if case.prepacked else Layout.ROWS
+            plan = native_matmul.plan(planner, Sizes(case.m, case.n, case.k), rhs=rhs)
+            bits = plan.variant % (1 << library.constants["TW_KERNEL_SHIFT"])
+            assert f"{plan.choice.kernel.tile.name[3:]}_{bits:x}_{planner.flags(()):x}" in names, (cpu, case)
+
+
 def test_a_cpu_with_a_matrix_unit_has_a_kernel_for_when_linux_refuses_it():
     target = tw.Target("x86_64", cpu="sapphirerapids")
-    fallbacks = Reach(Machines(target), library_for(target).products["s8s8s32"]).fallbacks
-    assert {"amx" in kernel.tile.isa for kernel in fallbacks if not kernel.along_k} == {True, False}
+    tiles = Reach(Machines(target), library_for(target).products["s8s8s32"]).tiles
+    assert {"amx" in tile.isa for tile in tiles if tile.op == "matmul"} == {True, False}

@@ -11,7 +11,7 @@ import tilewright as tw
 from compiled import command
 from exported import BAD_ARGUMENT, BAD_SIZE, BAD_TYPE, BAD_WEIGHTS, DONE, LIBRARY, NO_SCRATCH, laid_out
 from products import assert_same, operands, plans, reference
-from tilewright.bench import c_library
+from tilewright.bench import blas, c_library
 from tilewright.bench.c_library import arguments_for
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.operation import Sizes
@@ -46,8 +46,8 @@ def test_every_type(name):
 
 
 @pytest.mark.slow
-def test_with_full_coverage_the_tiles_and_the_bits_are_those_of_matmul():
-    library = c_library.load(exported.exported("--cpu host --types f64f64f64 --coverage 100"))
+def test_with_all_variants_the_tiles_and_the_bits_are_those_of_matmul():
+    library = c_library.load(exported.exported("--cpu host --types f64f64f64"))
     random, tiles = np.random.default_rng(0), set()
     for m, n, k in [
         (512, 512, 512),
@@ -70,7 +70,7 @@ def test_with_full_coverage_the_tiles_and_the_bits_are_those_of_matmul():
 
 @pytest.mark.slow
 def test_narrow_weights_take_the_tiles_of_matmul():
-    library = c_library.load(exported.exported("--cpu host --types f16f16f32 --coverage 90"))
+    library = c_library.load(exported.exported("--cpu host --types f16f16f32 --variants 20"))
     for m in (1, 1000):
         (a, b), out = operands("f16f16f32", m, 1024, 512), np.empty((m, 1024), np.float32)
         exported.pack(library, given := arguments_for(LIBRARY.products["f16f16f32"].code, a, b, out), b)
@@ -195,17 +195,28 @@ def test_bad_arguments_are_refused_and_nothing_is_written(library, fault):
     assert (out == 7).all()
 
 
-def test_a_staged_product_takes_no_room_for_a_lhs_that_stays_packed(library):
-    """That room and the stage together could pass TW_GEMM_MAX_SCRATCH."""
-    a, b = operands(F32.name, 500, 1100, 1000)
-    a, expected, sizes = laid_out(a, "columns"), reference(a, b), {}
-    for layout in ("rows", "strided"):
-        out = laid_out(np.full((500, 1100), np.nan, np.float32), layout)
-        given = arguments_for(F32.code, a, b, out)
-        assert exported.in_parts(library, given, 1) == DONE
-        assert_same(out, expected)
-        sizes[layout] = library.tw_gemm_scratch_size(given, 1)
-    assert sizes["strided"] < sizes["rows"] and a.nbytes < sizes["rows"]
+@pytest.mark.parametrize("shape", [(500, 1100, 1000), (260, 2500, 2000)], ids=str)
+def test_a_stage_beside_a_lhs_that_stays_packed_keeps_to_the_limit(library, shape):
+    a, b = operands(F32.name, *shape)
+    out = laid_out(np.full(shape[:2], np.nan, np.float32), "strided")
+    given = arguments_for(F32.code, laid_out(a, "columns"), b, out)
+    assert exported.in_parts(library, given, 1) == DONE
+    assert_same(out, reference(a, b))
+    assert a.nbytes < library.tw_gemm_scratch_size(given, 1) <= 4 << 20
+
+
+@pytest.mark.parametrize("shape", [(9, 13, 5), (300, 1, 40), (70, 150, 1100)], ids=str)
+@pytest.mark.parametrize("others", [(), ("addend",), ("low",), ("scale",), ("addend", "low")], ids=str)
+def test_a_bias(library, shape, others):
+    (a, b), (m, n, _) = operands(F32.name, *shape), shape
+    addend, (bias, scale) = operands(F32.name, m, 1, n)[0], operands(F32.name, 2, 1, n)[0]
+    extras = {"addend": addend, "low": np.float32([0]), "scale": scale}
+    expected = (reference(a, b) + bias + addend * ("addend" in others)) * (scale if "scale" in others else 1)
+    for lhs, layout in itertools.product(["rows", "columns"], repeat=2):
+        out = laid_out(np.full((m, n), np.nan, np.float32), layout)
+        steps = {name: extras[name] for name in others} | {"bias": exported.guarded(bias)}
+        assert library.tw_gemm(arguments_for(F32.code, laid_out(a, lhs), b, out, **steps)) == DONE
+        assert_same(out, expected.clip(0 if "low" in others else None).astype(np.float32))
 
 
 def test_bad_parts_scratch_weights_and_depths_are_refused(library):
@@ -250,10 +261,8 @@ def test_blas_on_blocks_and_threads(library, dtype, shape):
             wide = exported.guarded(np.pad(stored, ((0, 0), (3, 0)), constant_values=9))
             arrays.append(wide if order == "C" else wide.T)
             matrices.append((c_library.c_void_p(wide[:, 3:].ctypes.data), wide.shape[1]))
-        layout = c_library.ROW_MAJOR if orders[2] == "C" else c_library.COLUMN_MAJOR
-        transposes = (
-            c_library.AS_IT_IS if each == orders[2] else c_library.TRANSPOSED for each in orders[:2]
-        )
+        layout = blas.ROW_MAJOR if orders[2] == "C" else blas.COLUMN_MAJOR
+        transposes = (blas.PLAIN if each == orders[2] else blas.TRANSPOSED for each in orders[:2])
         gemm(layout, *transposes, *shape, real(alpha), *matrices[0], *matrices[1], real(beta), *matrices[2])
         padding = ((0, 0), (3, 0)) if orders[2] == "C" else ((3, 0), (0, 0))
         assert_same(arrays[2], np.pad(alpha * sums + beta * start, padding, constant_values=9))

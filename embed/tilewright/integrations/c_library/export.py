@@ -32,7 +32,7 @@ _COMPILE = (
 # The pool's threads outlive dlclose.
 _LINK = "-shared -lm -Wl,-soname,libtilewright.so,--version-script,exports,-z,nodelete,-z,noexecstack"
 # The C files hide what they must. Compiled functions cannot.
-_EXPORTS = "{ local: tw_gemm_*_by_*; tw_gemm_finish_*; };"
+_EXPORTS = "{ local: tw_code_*; };"
 
 
 def _packaged(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -1,12 +1,11 @@
 """The dense part of the library: its compiled functions, and the tables that src/gemm_code.c reads."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.compiler import ir
-from tilewright.library import GENERIC, Element, Product, library_for
+from tilewright.library import GENERIC, Element, Product, Tile, library_for
 from tilewright.ops.dense.planning import DensePlanner, kernel_addresses, kernels_for, packer
 from tilewright.ops.dense.products import matmul_product
 from tilewright.ops.operation import lacks_precision, safe_depth
@@ -14,13 +13,15 @@ from tilewright.ops.planner import Kernel
 from tilewright.support.errors import InputError
 
 from .compiling import Unit
-from .gemm_plans import Reach
+from .gemm_plans import Reach, Variant, choose
 from .initialisers import array, initialiser, macros
 from .machines import Machines
 from .selection import Fusion, Selection
 
-# The output, the steps and the bits.
-Variant = tuple[Element, frozenset[str], int]
+# In place of a variant's bits, for a workgroup that tests them at run time.
+_GENERAL = -1
+# The commonest epilogue, a bias and ReLU, is fused into this product unasked.
+_LAYER, _LAYER_STEPS = "f32f32f32", frozenset({"bias", "low"})
 
 
 class Gemm:
@@ -30,10 +31,11 @@ class Gemm:
 
     def __init__(self, machines: Machines, selection: Selection) -> None:
         self._machines, self._library = machines, library_for(machines.target)
-        self._selection, products = selection, selection.products
+        products = selection.products
         self._units: dict[str, Unit] = {}
         self._declarations: list[str] = []
         self._facts: dict[str, int] = {}
+        self._workgroups: dict[Tile, dict[str, object]] = {}
         self._kernel_count = 0
         # Those that differ only in their output share all their code.
         summing = {
@@ -45,9 +47,9 @@ class Gemm:
             if not any(self._may_fuse(each, fusion) for each in products):
                 out = fusion.out or products[0].out
                 raise InputError(f"--fuse: none of these products can store {out.name} after those steps")
-        rows = [
-            self._family(each, [other for other in products if summing[other] == each]) for each in families
-        ]
+        reaches = {each: Reach(machines, each) for each in families}
+        self._variants = self._choose({each: reaches[summing[each]] for each in products}, selection)
+        rows = [self._family(each, reaches[each].tiles) for each in families]
         entries = (
             (each.code, each.out.code, f"families + {families.index(summing[each])}") for each in products
         )
@@ -63,6 +65,17 @@ class Gemm:
         self.tables = {"gemm_tables.h": "".join(gemm), "blas_tables.h": blas}
         self.units = list(self._units.values())
 
+    def _choose(self, reaches: Mapping[Product, Reach], selection: Selection) -> set[Variant]:
+        none = frozenset[str]()
+        usual = {(reach, (out, none)) for each, reach in reaches.items() for out in (each.sum, each.out)}
+        usual |= {(reach, (each.out, _LAYER_STEPS)) for each, reach in reaches.items() if each.name == _LAYER}
+        chosen = choose(usual, selection.variants, self._library)
+        for fusion in selection.fusions:
+            fit = (each for each in reaches if self._may_fuse(each, fusion))
+            fused = {(reaches[each], (fusion.out or each.out, fusion.steps)) for each in fit}
+            chosen |= choose(fused, selection.variants, self._library)
+        return chosen
+
     def _steps(self) -> str:
         steps = self._library.steps
         flags = (steps[name]["flag"] for name in self._library.structs["tw_epilogue"])
@@ -77,10 +90,14 @@ class Gemm:
         self._declarations.append(array(f"const {kind} {name}", rows, terminated=terminated))
         return name
 
-    def _define(self, module: ir.Module, **kinds: str) -> None:
-        """The module defines these functions, of these C types."""
-        self._units[min(kinds)] = Unit(str(module), module.target)
-        self._declarations += (f"{kind} {name};\n" for name, kind in kinds.items())
+    def _define(self, module: ir.Module, kind: str, name: str, symbol: str, *constants: ir.Value) -> str:
+        """A function of this C type: the library's `symbol`, with `constants` for its last parameters."""
+        name = f"tw_code_{name}"
+        if name not in self._units:
+            module.specialise(name, symbol, *constants)
+            self._units[name] = Unit(str(module), module.target)
+            self._declarations.append(f"{kind} {name};\n")
+        return name
 
     def _value(self, product: Product, steps: Iterable[str]) -> Element:
         """What these steps leave of the sums."""
@@ -94,23 +111,13 @@ class Gemm:
         outs = (self._library.elements[name] for name in (value.name, *value.to))
         return [out for out in outs if not lacks_precision(value, out)]
 
-    def _family(self, product: Product, members: Sequence[Product]) -> dict[str, object]:
-        machines, reach = self._machines, Reach(self._machines, product)
-        epilogues = {(product.sum, frozenset[str]())} | {
-            (fusion.out or member.out, fusion.steps)
-            for member in members
-            for fusion in (Fusion(), *self._selection.fusions)
-            if self._may_fuse(member, fusion)
-        }
-        variants = defaultdict(list)
-        for out, steps in epilogues:
-            for kernel, bits in reach.variants(out, self._selection.coverage):
-                variants[kernel].append((out, steps, bits))
+    def _family(self, product: Product, tiles: set[Tile]) -> dict[str, object]:
+        machines = self._machines
         # A CPU with no tile of its own has the generic ones.
-        kernels = kernels_for(product, machines.greatest)
-        kernels += tuple(each for each in kernels_for(product, machines.target) if each not in kernels)
+        every = (*kernels_for(product, machines.greatest), *kernels_for(product, machines.target))
+        kernels = [each for each in dict.fromkeys(every) if each.tile in tiles]
         planner = replace(DensePlanner.of(product, machines.greatest), kernels=kernels)
-        rows = [self._kernel(planner, each, variants[each], each in reach.fallbacks) for each in kernels]
+        rows = [self._kernel(planner, each) for each in kernels]
         self._kernel_count += len(rows)
         scaled = self._value(product, self._library.steps)
         return {
@@ -128,54 +135,66 @@ class Gemm:
             may_wrap = value.kind != "float" and out.kind == "float"
             yield out.code, out.size, safe_depth(product) if may_wrap else "INTPTR_MAX"
 
-    def _kernel(
-        self, planner: DensePlanner, kernel: Kernel, variants: Sequence[Variant], is_fallback: bool
-    ) -> dict[str, object]:
-        target = self._machines.with_features(kernel.tile.features)
-        alone = replace(planner.only(kernel), target=target)
-        name = f"tw_gemm_{planner.product.name}_by_{kernel.tile.name.removeprefix('tw_')}"
-        entries = []
-        for out, steps, bits in sorted(variants, key=lambda each: (each[0].code, sorted(each[1]), each[2])):
-            fused = replace(alone, out=out)
-            entries.append((symbol := f"{name}_{bits:x}_{fused.flags(steps):x}", bits, fused.flags(steps)))
-            fused.workgroup(module := ir.Module(target), symbol, bits, steps)
-            self._define(module, **{symbol: "tw_workgroup"})
+    def _kernel(self, planner: DensePlanner, kernel: Kernel) -> dict[str, object]:
+        tile = kernel.tile
+        alone = replace(planner.only(kernel), target=self._machines.with_features(tile.features))
+        name = f"tw_gemm_{planner.product.name}_by_{tile.name.removeprefix('tw_')}"
         facts = (initialiser(replace(alone, core=core)._kernel_row(kernel)) for core in self._machines.cores)
         places = [self._facts.setdefault(each, len(self._facts)) for each in facts]
-        return {
-            "name": f'"{kernel.tile.name}"',
+        if tile not in self._workgroups:
+            self._workgroups[tile] = self._shared(replace(alone, product=self._library.products[tile.types]))
+        return self._workgroups[tile] | {
+            "name": f'"{tile.name}"',
             "identity": f"0x{hashlib.sha256(name.encode()).hexdigest()[:16]}",
-            "needs": self._machines.cpu_bits(kernel.tile.features),
-            "is_generic": kernel.tile.isa == GENERIC,
+            "needs": self._machines.cpu_bits(tile.features),
+            "is_generic": tile.isa == GENERIC,
             "facts": self._array("uint16_t", places, terminated=False),
-            "variants": self._array("variant_entry", entries),
-        } | (self._general(alone, name) if is_fallback else {})
+            **{f"pack_{side}": self._packer(alone, side) for side in ("lhs", "rhs")},
+            "finish": self._finish(alone),
+        }
 
-    def _general(self, planner: DensePlanner, name: str) -> dict[str, object]:
-        """The functions with which the planner's one kernel can run any plan."""
-        (kernel,), product, module = planner.kernels, planner.product, ir.Module(planner.target)
-        m0, n0, k0 = (1, 1, 1) if kernel.along_k else kernel.shape
-        code = kernel_addresses(module, kernel)
-        for side, height in (("lhs", m0), ("rhs", n0)):
-            pack = module.address(packer(getattr(product, side), getattr(kernel, side)))
-            code[f"pack_{side}"] = module.specialise(
-                f"{name}_pack_{side}", "tw_general_packer", pack, height, k0
+    def _shared(self, planner: DensePlanner) -> dict[str, object]:
+        """The workgroups of the planner's one kernel."""
+        (kernel,), outs = planner.kernels, {each.code: each for each in self._library.elements.values()}
+
+        def workgroup(suffix: str, bits: int, flags: int) -> str:
+            module = ir.Module(planner.target)
+            facts = replace(planner, out=outs[flags >> self._library.output_shift]).facts(module)
+            constants = (
+                facts,
+                module.constant("tw_kernel_code", kernel_addresses(module, kernel)),
+                bits,
+                flags,
             )
-        constants = planner.facts(module), module.constant("tw_kernel_code", code), planner.flags(())
-        module.specialise(f"{name}_general", "tw_general_workgroup", *constants)
-        self._define(module, **{f"{name}_general": "general_workgroup", f"{name}_pack_rhs": "tw_packer"})
-        return {"general": f"{name}_general", "pack_rhs": f"{name}_pack_rhs", "finish": self._finish(planner)}
+            name = f"{kernel.tile.name.removeprefix('tw_')}_{suffix}"
+            return self._define(module, "shared_workgroup", name, "tw_shared_workgroup", *constants)
+
+        own = sorted((bits, flags) for tile, bits, flags in self._variants if tile == kernel.tile)
+        entries = [(workgroup(f"{bits:x}_{flags:x}", bits, flags), bits, flags) for bits, flags in own]
+        general = workgroup("general", _GENERAL, planner.flags(()))
+        return {"variants": self._array("variant_entry", entries), "general": general}
+
+    def _packer(self, planner: DensePlanner, side: str) -> str:
+        (kernel,), module = planner.kernels, ir.Module(planner.target)
+        m0, n0, k0 = (1, 1, 1) if kernel.along_k else kernel.shape
+        symbol, height = (
+            packer(getattr(planner.product, side), getattr(kernel, side)),
+            m0 if side == "lhs" else n0,
+        )
+        name = f"{symbol.removeprefix('tw_')}_{height}x{k0}_{self._machines.cpu_bits(kernel.tile.features):x}"
+        return self._define(
+            module, "tw_packer", name, "tw_general_packer", module.address(symbol), height, k0
+        )
 
     def _finish(self, planner: DensePlanner) -> str:
         """The epilogue. It tests its flags for each vector, so it takes two of the kernel's if it can."""
-        tile, total = planner.kernels[0].tile, planner.product.sum
+        tile, total, module = planner.kernels[0].tile, planner.product.sum, ir.Module(planner.target)
         if planner.kernels[0].along_k:
             return "NULL"
-        name = f"tw_gemm_finish_{total.name}_{tile.isa}"
-        if name not in self._units:
-            symbols = {f"tw_epilogue_{total.name}x{lanes}": lanes for lanes in range(1, 2 * tile.atom[1] + 1)}
-            *_, symbol = filter(self._library.piece_of.__contains__, symbols)
-            module = ir.Module(planner.target)
-            module.specialise(name, "tw_finish_sums", module.address(symbol), symbols[symbol], total.size)
-            self._define(module, **{name: "finish_function"})
-        return name
+        symbols = {f"tw_epilogue_{total.name}x{lanes}": lanes for lanes in range(1, 2 * tile.atom[1] + 1)}
+        *_, symbol = filter(self._library.piece_of.__contains__, symbols)
+        name, constants = (
+            f"finish_{total.name}_{tile.isa}",
+            (module.address(symbol), symbols[symbol], total.size),
+        )
+        return self._define(module, "finish_function", name, "tw_finish_sums", *constants)

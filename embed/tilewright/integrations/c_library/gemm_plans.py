@@ -2,21 +2,23 @@
 
 import ctypes
 import functools
+import operator
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from tilewright.compiler import permission
-from tilewright.library import Element, Product
+from tilewright.library import Element, Library, Product, Tile
 from tilewright.ops import native_matmul
+from tilewright.ops.dense import cases
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.dense.products import targets_of
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Kernel
 from tilewright.runtime import native
 from tilewright.runtime.native import Struct
-from tilewright.support import lazy
 
 from .machines import Machines
 
@@ -29,18 +31,52 @@ _LHS = (*[Layout.ROWS] * 5, Layout.COLUMNS)
 _RHS = (Layout.ROWS, Layout.ROWS, Layout.COLUMNS, Layout.PANELS)
 _BATCHES = (1, 1, 1, 1000)
 _IS_SQUARE = (True, False, False)
+# Most programs multiply the types of BLAS.
+_BLAS_WEIGHT = 4
+# A product of cases.toml counts as so many in another type, and as all in its own.
+_CASE_WEIGHT = 4
+# A second pass can stand in for an epilogue, so a variant with one counts this many times less.
+_EPILOGUE_DISCOUNT = 16
+# So does the rarer of two that differ only in the prefetch of their steps, since either runs both plans.
+_TWIN_DISCOUNT = 8
+# Tiles whose vectors run along K compile quickly, and others take several times as long on their products.
+_DOT_WEIGHT = 4
+
+Request = tuple[Sizes, Layout, Layout]
+# The output's type and the steps.
+Epilogue = tuple[Element, frozenset[str]]
+
+
+class Variant(NamedTuple):
+    """All products that the tile serves share it."""
+
+    tile: Tile
+    bits: int
+    flags: int
 
 
 @functools.cache
-def _sample() -> list[tuple[Sizes, Layout, Layout]]:
-    choose = random.Random(0).choice
+def _sample() -> list[Request]:
+    pick = random.Random(0).choice
     sample = []
     for _ in range(_SAMPLES):
-        batch = choose(_BATCHES)
-        m, n, k = (choose(_SIZES if batch == 1 else _SMALL_SIZES) for _ in range(3))
-        n, k = (m, m) if choose(_IS_SQUARE) else (n, k)
-        sample.append((Sizes(m, n, k, batch), choose(_LHS), choose(_RHS).of_dense_rhs(n)))
+        batch = pick(_BATCHES)
+        m, n, k = (pick(_SIZES if batch == 1 else _SMALL_SIZES) for _ in range(3))
+        n, k = (m, m) if pick(_IS_SQUARE) else (n, k)
+        sample.append((Sizes(m, n, k, batch), pick(_LHS), pick(_RHS).of_dense_rhs(n)))
     return sample
+
+
+@functools.cache
+def _weights(product: Product) -> Counter[Request]:
+    weight = _BLAS_WEIGHT if cases.Case("", 1, 1, 1, product.name).is_blas else 1
+    counts = Counter(_sample())
+    for case in cases.suite():
+        lhs, rhs = (Layout.COLUMNS if case.transposed == side else Layout.ROWS for side in "ab")
+        rhs = Layout.PANELS if case.prepacked else rhs.of_dense_rhs(case.n)
+        sizes = Sizes(case.m, case.n, case.k, case.batch)
+        counts[sizes, lhs, rhs] += _SAMPLES if case.types == product.name else _CASE_WEIGHT
+    return Counter({request: weight * count for request, count in counts.items()})
 
 
 def _fallbacks(planner: DensePlanner) -> Iterator[Kernel]:
@@ -63,41 +99,53 @@ class Reach:
         ]
         known = [DensePlanner.of(product, target, core=core) for target, core in machines.known()]
         self._planners = known or levels
-        # The kernels that need a general workgroup.
-        self.fallbacks = {kernel for planner in (*levels, *known) for kernel in _fallbacks(planner)}
+        self.product = product
+        # The library has these even with no variants, and `choose` adds the others.
+        self.tiles = {kernel.tile for planner in (*levels, *known) for kernel in _fallbacks(planner)}
 
-    def variants(self, out: Element, coverage: float) -> set[tuple[Kernel, int]]:
-        """Kernels and bits: on each core the commonest, until they serve that share of the sample."""
-        found = set()
-        for planner in self._planners if coverage else ():
-            served = 0
-            for variant, count in self._count(replace(planner, out=out)).most_common():
-                if served < coverage * _SAMPLES:
-                    found.add(variant)
-                served += count
-        return found
+    def variants(self, epilogue: Epilogue) -> Counter[Variant]:
+        """How common each is, on the core where it is commonest."""
+        request, weights = self._planners[0].request, _weights(self.product)
+        structs = [Struct.of("tw_request", request(*each, 1, False)) for each in weights]
+        weight = _EPILOGUE_DISCOUNT if epilogue == (self.product.sum, frozenset()) else 1
+        asked = [
+            (each.ctypes.data, weight * count) for each, count in zip(structs, weights.values(), strict=True)
+        ]
+        return functools.reduce(operator.or_, (_count(each, epilogue, asked) for each in self._planners))
 
-    @lazy.attribute
-    def _requests(self) -> list[Struct]:
-        request = functools.partial(self._planners[0].request, threads=1, is_interruptible=False)
-        return [Struct.of("tw_request", request(*each)) for each in _sample()]
 
-    def _for_weights(self, planner: DensePlanner, n: int) -> DensePlanner:
-        """As in src/gemm_code.c: they are packed for a fallback, which may not be the best kernel."""
-        fallbacks = planner.only(*filter(self.fallbacks.__contains__, planner.kernels))
-        owner, best = (each.kernel_for_weights(n, native_matmul.plan) for each in (fallbacks, planner))
-        return planner if owner == best else planner.only(owner)
+def _count(
+    planner: DensePlanner, epilogue: Epilogue, requests: Iterable[tuple[int, int]]
+) -> Counter[Variant]:
+    """From each tw_request's address and weight. It reads only the variant of a plan, which is quick."""
+    planner = replace(planner, out=epilogue[0])
+    function = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(native.address(planner.symbol))
+    members = list(planner.library.structs["tw_plan"])
+    plan, place, counts = (ctypes.c_ssize_t * len(members))(), members.index("variant"), Counter[int]()
+    for request, weight in requests:
+        function(plan, request, planner.native_facts)
+        counts[plan[place]] += weight
+    limit, flags = 1 << planner.library.constants["TW_KERNEL_SHIFT"], planner.flags(epilogue[1])
+    found = Counter[Variant]()
+    for variant, count in counts.items():
+        kernel = planner.kernels[variant // limit]
+        found[Variant(kernel.tile, variant % limit, flags)] = count * (_DOT_WEIGHT if kernel.along_k else 1)
+    return found
 
-    def _count(self, planner: DensePlanner) -> Counter[tuple[Kernel, int]]:
-        """It calls the planner as `native_matmul.plan` does, and reads only the variant."""
-        for_weights = {n: self._for_weights(planner, n) for n in _SIZES}
-        function = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(native.address(planner.symbol))
-        members = list(planner.library.structs["tw_plan"])
-        plan, place = (ctypes.c_ssize_t * len(members))(), members.index("variant")
-        limit, counts = 1 << planner.library.constants["TW_KERNEL_SHIFT"], Counter[tuple[Kernel, int]]()
-        for request, (sizes, _, rhs) in zip(self._requests, _sample(), strict=True):
-            asked = for_weights[sizes.n] if rhs == Layout.PANELS else planner
-            function(plan, request.ctypes.data, asked.native_facts)
-            number, bits = divmod(plan[place], limit)
-            counts[asked.kernels[number], bits] += 1
-        return counts
+
+def choose(wanted: Iterable[tuple[Reach, Epilogue]], most: int, library: Library) -> set[Variant]:
+    """The commonest variants of them all. Each product gains the tiles of those that it reaches."""
+    counts = [(reach, reach.variants(epilogue)) for reach, epilogue in wanted if most]
+    total = sum((own for _, own in counts), Counter[Variant]())
+
+    def rank(variant: Variant) -> tuple[float, str, int, int]:
+        twin = variant._replace(bits=variant.bits ^ prefetch)
+        is_commoner = (total[variant], twin.bits) > (total[twin], variant.bits)
+        gain = total[variant] + total[twin] if is_commoner else total[variant] / _TWIN_DISCOUNT
+        return -gain, variant.tile.name, variant.bits, variant.flags
+
+    prefetch = library.constants["TW_PREFETCHES_STEPS"]
+    chosen = {*sorted(total, key=rank)[:most]}
+    for reach, own in counts:
+        reach.tiles |= {variant.tile for variant in chosen & own.keys()}
+    return chosen

@@ -28,14 +28,14 @@ class Fusion(NamedTuple):
 class Selection(NamedTuple):
     products: Sequence[Product]
     fusions: Sequence[Fusion]
-    # The share of plans that get a variant, from 0 to 1.
-    coverage: float
+    # The most variants, for the plain products and again for each fusion.
+    variants: int
 
     @classmethod
-    def parse(cls, library: Library, types: Sequence[str], fusions: Sequence[str], percentage: float) -> Self:
+    def parse(cls, library: Library, types: Sequence[str], fusions: Sequence[str], variants: int) -> Self:
         """With no `types`, it has them all."""
         named = {
             look_up("product", name.strip(), library.products) for each in types for name in each.split(",")
         }
         products = [product for name, product in library.products.items() if name in named or not named]
-        return cls(products, [Fusion.parse(text, library) for text in fusions], percentage / 100)
+        return cls(products, [Fusion.parse(text, library) for text in fusions], variants)

@@ -11,20 +11,18 @@ typedef struct {
 
 #include "gemm_tables.h"
 
-enum { VARIANT_BITS = (1 << TW_KERNEL_SHIFT) - 1 };
-
-// Room for every kernel of every family, in both of its sets.
-static tw_kernel_facts set_facts[2 * KERNEL_COUNT];
-static const kernel_entry *set_kernels[2 * KERNEL_COUNT];
+// Room for every kernel of every family.
+static tw_kernel_facts set_facts[KERNEL_COUNT];
+static const kernel_entry *set_kernels[KERNEL_COUNT];
 static tw_index set_rows;
 
-static kernel_set gather(const family *family, const tw_machine *machine, bool needs_general) {
+static kernel_set gather(const family *family, const tw_machine *machine) {
   const kernel_entry **kernels = set_kernels + set_rows;
   tw_kernel_facts *rows = set_facts + set_rows;
   tw_index count = 0;
   bool has_own_tile = false;
   for (const kernel_entry *each = family->kernels; each->name; ++each) {
-    if (!tw_has_all(machine->features, each->needs) || (needs_general && !each->general)) continue;
+    if (!tw_has_all(machine->features, each->needs)) continue;
     // The generic tiles come after all others that run along N.
     if (each->is_generic && has_own_tile) continue;
     rows[count] = kernel_facts[each->facts[machine->core_number]];
@@ -44,8 +42,8 @@ static void start(void) {
   // The child of a fork starts again if its parent was in here.
   is_supported = machine->is_supported, set_rows = 0;
   for (family *each = families; is_supported && each < families + TW_COUNT(families); ++each) {
-    each->all = gather(each, machine, false), each->fallback = gather(each, machine, true);
-    for (tw_index number = 0; !each->finish; ++number) each->finish = each->fallback.kernels[number]->finish;
+    each->set = gather(each, machine);
+    for (tw_index number = 0; !each->finish; ++number) each->finish = each->set.kernels[number]->finish;
   }
 }
 
@@ -79,35 +77,41 @@ tw_index tw_kernel_for_weights(const kernel_set *set, tw_index n) {
   return plan.choice.kernel;
 }
 
-// Whether the library has the plan's variant, with these flags.
+// How far a variant is from a plan's, or INTPTR_MAX if it cannot run that plan.
+static tw_index distance(tw_index bits, tw_index planned) {
+  // A variant without these only has more tests.
+  enum { SHORTCUTS = TW_ONE_BLOCK | TW_ONE_TILE | TW_NARROW | TW_PREFETCHES_NO_BLOCKS };
+  tw_index changes = (bits ^ planned) & ((1 << TW_KERNEL_SHIFT) - 1);
+  if (planned & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS)) changes &= ~TW_LHS_LAYOUT_MASK;
+  return changes & ~((planned & SHORTCUTS) | TW_PREFETCHES_STEPS) ? INTPTR_MAX : changes;
+}
+
+// Whether the library has a variant with these flags that can run the plan. It takes the nearest.
 static bool plan_with(gemm_code *code, const tw_request *request, kernel_set set, uint32_t flags) {
   tw_plan_dense(&code->plan, request, &set.facts);
   code->kernel = set.kernels[code->plan.choice.kernel], code->facts = &set.facts.kernels[code->plan.choice.kernel];
-  const variant_entry *variant = code->kernel->variants;
-  while (variant->function && (variant->bits != (code->plan.variant & VARIANT_BITS) || variant->flags != flags)) {
-    ++variant;
+  code->function = code->kernel->general;
+  tw_index least = INTPTR_MAX;
+  for (const variant_entry *each = code->kernel->variants; each->function; ++each) {
+    const tw_index found = distance(each->bits, code->plan.variant);
+    if (each->flags == flags && found < least) least = found, code->function = each->function;
   }
-  return (code->function = variant->function);
+  return least < INTPTR_MAX;
 }
 
-// The best that the library has: a fused variant, a plain one, or a general workgroup, which may be another kernel's.
+// The best that the library has: a fused variant, a plain one, or the general workgroup.
 static void find_code(gemm_code *code, const gemm_types *types, bool may_fuse, const tw_request *request,
                       tw_index kernel) {
-  kernel_set all = types->family->all, fallback = types->family->fallback;
-  const bool has_weights = request->rhs_layout == TW_PREPACKED;
-  if (has_weights) {
-    fallback.kernels += kernel, fallback.facts.kernels += kernel, fallback.facts.kernel_count = 1;
-    // The planner takes weights to be in the panels that it would have chosen.
-    if (all.kernels[tw_kernel_for_weights(&all, request->n)] != *fallback.kernels) all = fallback;
+  kernel_set set = types->family->set;
+  // The planner takes weights to be in the panels that it would have chosen, but another CPU may have packed them.
+  if (kernel >= 0 && kernel != tw_kernel_for_weights(&set, request->n)) {
+    set.kernels += kernel, set.facts.kernels += kernel, set.facts.kernel_count = 1;
   }
-  kernel_set fused = all;
+  kernel_set fused = set;
   fused.facts.out_size = types->out_size;
   fused.facts.converts_sums = TW_OUTPUT_OF(types->flags) != types->family->sum_code;
-  if ((code->is_fused = may_fuse && plan_with(code, request, fused, types->flags))) return;
-  const uint32_t plain = TW_OUTPUT(types->family->sum_code);
-  // A general workgroup cannot widen another kernel's panels.
-  if (plan_with(code, request, all, plain) || (code->kernel->general && !has_weights)) return;
-  plan_with(code, request, fallback, plain);
+  code->is_fused = may_fuse && plan_with(code, request, fused, types->flags);
+  if (!code->is_fused) plan_with(code, request, set, TW_OUTPUT(types->family->sum_code));
 }
 
 // Planning takes longer than a small product, so each thread remembers some plans.

@@ -5,8 +5,9 @@
 #include "dense/loops.h"
 #include "machine.h"
 
-// A tw_workgroup for any variant of one kernel. It tests at run time what a variant has compiled in.
-typedef void general_workgroup(const tw_problem *, tw_index id, tw_index count, char *scratch, tw_index variant);
+// tw_shared_workgroup, for one kernel.
+typedef void shared_workgroup(const tw_problem *, tw_index id, tw_index count, char *scratch, tw_packer *pack_lhs,
+                              tw_packer *pack_rhs, tw_index rhs_size, tw_index variant);
 
 // tw_finish_sums, for one type and width of vectors.
 typedef void finish_function(const tw_output *, uint32_t flags, char *sums, tw_index width, tw_index rows,
@@ -14,7 +15,7 @@ typedef void finish_function(const tw_output *, uint32_t flags, char *sums, tw_i
 
 // Each list ends with a row of zeros.
 typedef struct {
-  tw_workgroup *function;
+  shared_workgroup *function;
   tw_index bits;
   uint32_t flags;
 } variant_entry;
@@ -26,9 +27,8 @@ typedef struct {
   bool is_generic;
   const uint16_t *facts;  // for each core, a place in the table of tw_kernel_facts
   const variant_entry *variants;
-  // Only the kernels that others fall back on have these.
-  general_workgroup *general;
-  tw_packer *pack_rhs;
+  shared_workgroup *general;  // for any plan: it tests at run time what a variant has compiled in
+  tw_packer *pack_lhs, *pack_rhs;
   finish_function *finish;
 } kernel_entry;
 
@@ -51,8 +51,7 @@ typedef struct {
   bool may_transpose;
   const output_entry *outputs, *scaled_outputs;
 
-  // Of the kernels that this CPU runs: all, and those with a general workgroup.
-  kernel_set all, fallback;
+  kernel_set set;  // the kernels that this CPU runs
   finish_function *finish;
 } family;
 
@@ -61,7 +60,7 @@ typedef struct {
   const family *family;
   uint32_t flags;  // as a kernel takes them
   tw_index out_size, most_depth;
-  bool has_column_steps;
+  uint32_t column_steps;  // those of the flags that have an operand for each column
 } gemm_types;
 
 // These return a status.
@@ -75,11 +74,11 @@ typedef struct {
   tw_plan plan;
   const kernel_entry *kernel;
   const tw_kernel_facts *facts;
-  tw_workgroup *function;  // null if the kernel's general workgroup runs it
-  bool is_fused;           // it applies the call's epilogue and stores its type. Otherwise it stores plain sums
+  shared_workgroup *function;
+  bool is_fused;  // it applies the call's epilogue and stores its type. Otherwise it stores plain sums
 } gemm_code;
 
-// With weights, `kernel` is their kernel's place in `fallback`. The answer lasts until this thread asks again.
+// With weights, `kernel` is their kernel's place in the set. The answer lasts until this thread asks again.
 const gemm_code *tw_code_for(const gemm_types *, bool may_fuse, const tw_request *, tw_index kernel);
 
 #endif

@@ -8,9 +8,7 @@
 #include "threads.h"
 
 enum { MOST_STAGE_BYTES = 1 << 20, LEAST_STAGE_BYTES = 16 << 10 };
-_Static_assert(TW_MOST_SCRATCH - TW_MOST_SUMS_BYTES + MOST_STAGE_BYTES + 3 * TW_CACHE_LINE <= TW_GEMM_MAX_SCRATCH &&
-                   TW_GEMM_MAX_SCRATCH <= TW_MOST_SCRATCH,
-               "the stage takes the place of the sums that its plans never hold");
+_Static_assert(TW_GEMM_MAX_SCRATCH <= TW_MOST_SCRATCH, "the pool's threads have no more");
 
 static tw_layout layout_of(matrix x, tw_index rows, tw_index columns, tw_index size) {
   return tw_layout_of(rows, columns, x.down, x.across, size);
@@ -30,10 +28,17 @@ static void fold_into_rows(gemm_job *job) {
   p->m *= p->batch, p->batch = 1;
 }
 
+// A bias is an addend whose rows are all the same, and any variant takes an addend.
+static void add_bias_first(gemm_job *job) {
+  if (!(job->types.flags & TW_BIAS) || job->addend.data) return;
+  job->addend = (matrix){(char *)job->problem.epilogue.bias, .across = job->types.family->numbers.sum_size};
+  job->types.flags &= ~TW_BIAS, job->types.column_steps &= ~TW_BIAS;
+}
+
 static void transpose_if_it_pays(gemm_job *job) {
   tw_problem *p = &job->problem;
   const family *family = job->types.family;
-  if (!family->may_transpose || job->types.has_column_steps || job->weights_kernel >= 0) return;
+  if (!family->may_transpose || job->types.column_steps || job->weights_kernel >= 0) return;
   if (!tw_transposing_pays(p->m, p->n, p->k, layout_of(job->lhs, p->m, p->k, family->numbers.lhs_size),
                            layout_of(job->out, p->m, p->n, job->types.out_size))) {
     return;
@@ -59,22 +64,19 @@ static void add_stage(gemm_job *job, const gemm_code *code) {
   // Each item reads or packs its columns of rhs again, which costs nothing if they are in cache.
   tw_index bytes = code->plan.choice.strategy == TW_BY_DIRECT ? LEAST_STAGE_BYTES : MOST_STAGE_BYTES;
   // With few multiplies for each sum, it matters more that the stage stays in L2.
-  if (p->k <= SHORT_K) bytes = tw_min(bytes, tw_l2(job->types.family->all.facts.core) / 4);
+  if (p->k <= SHORT_K) bytes = tw_min(bytes, tw_l2(job->types.family->set.facts.core) / 4);
+  // A lhs that stays packed may leave less room.
+  bytes = tw_min(bytes, TW_GEMM_MAX_SCRATCH - job->scratch - 3 * TW_CACHE_LINE);
   const tw_index most = bytes / size,
                  least_rows = code->plan.packs_rhs ? ROWS_FOR_EACH_PACKING : FEWEST_TILES_DOWN * m0;
   const tw_index widest = tw_max(most / (tw_min(p->m, least_rows) * n0), 1) * n0;
-  blocks->item_n = tw_min(tw_min(blocks->item_n, blocks->nc), widest);
+  blocks->item_n = tw_min(blocks->item_n, blocks->keeps_lhs ? widest : tw_min(blocks->nc, widest));
   const tw_index width = tw_min(blocks->item_n, p->n);
   if (blocks->item_m > most / width) blocks->item_m = tw_even_block(blocks->item_m, most / width, m0);
   const tw_index sums = tw_min(blocks->item_m, p->m) * width;
   blocks->item_batch = tw_min(blocks->item_batch, tw_max(most / sums, 1));
   p->out_stride_m = width * size, p->out_stride_batch = sums * size;
   job->items = tw_item_count(blocks, p->m, p->n, p->batch);
-  if (blocks->keeps_lhs) {
-    // An item is now one strip, so no other would use the packed lhs. The stage takes its room.
-    blocks->keeps_lhs = false;
-    job->scratch = tw_min(job->scratch, blocks->lhs_offset + blocks->mc * TW_MOST_KC_BYTES);
-  }
   job->stage_offset = tw_round_up(job->scratch, TW_CACHE_LINE);
   // The epilogue reads whole vectors.
   job->scratch = job->stage_offset + blocks->item_batch * sums * size + TW_CACHE_LINE;
@@ -84,6 +86,8 @@ void tw_plan_gemm(gemm_job *job, tw_index threads) {
   tw_problem *p = &job->problem;
   const tw_facts *sizes = &job->types.family->numbers;
   fold_into_rows(job);
+  // That lets a product with one column be transposed.
+  if (p->n == 1) add_bias_first(job);
   transpose_if_it_pays(job);
   const tw_layout rhs_layout = tw_rhs_layout_of(p->k, p->n, job->rhs.down, job->rhs.across, sizes->rhs_size);
   const tw_request request = {
@@ -95,6 +99,7 @@ void tw_plan_gemm(gemm_job *job, tw_index threads) {
   const bool adds_rows = !job->addend.data || has_rows(job->addend, p, sizes->sum_size);
   const bool stores_directly = !job->scaling && adds_rows && has_rows(job->out, p, job->types.out_size);
   const gemm_code *code = tw_code_for(&job->types, stores_directly && !keeps_sums(job), &request, job->weights_kernel);
+  if (!code->is_fused) add_bias_first(job);
   const tw_plan *plan = &code->plan;
   job->kernel = code->kernel, job->function = code->function, job->variant = plan->variant;
   job->items = plan->items, job->threads = plan->threads, job->cycles = plan->cycles, job->scratch = plan->scratch;
@@ -109,8 +114,8 @@ void tw_plan_gemm(gemm_job *job, tw_index threads) {
 }
 
 static void multiply(const gemm_job *job, const tw_problem *p, tw_index id, tw_index count, char *scratch) {
-  if (job->function) return job->function(p, id, count, scratch);
-  job->kernel->general(p, id, count, scratch, job->variant);
+  job->function(p, id, count, scratch, job->kernel->pack_lhs, job->kernel->pack_rhs,
+                job->types.family->numbers.rhs_size, job->variant);
 }
 
 static matrix from(matrix x, tw_index index, tw_index row, tw_index column) {

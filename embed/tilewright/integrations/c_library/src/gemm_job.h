@@ -27,7 +27,7 @@ typedef struct {
 
   // From tw_plan_gemm.
   const kernel_entry *kernel;
-  tw_workgroup *function;
+  shared_workgroup *function;
   tw_index variant, items, threads, cycles, scratch;
   tw_index stage_offset;  // in scratch memory, or negative if the kernels store to `out`
 } gemm_job;

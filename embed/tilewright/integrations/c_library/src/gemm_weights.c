@@ -6,7 +6,7 @@
 typedef struct {
   uint64_t identity;  // of the kernel, which also tells weights from other bytes
   tw_index n, k;
-  tw_index kernel;  // its place among the fallbacks
+  tw_index kernel;  // its place in its family's set
   tw_index offset;  // of the panels
 } header;
 
@@ -17,7 +17,7 @@ static tw_index column_bytes(const tw_kernel_facts *kernel, tw_index k) {
 TW_PUBLIC tw_index tw_gemm_weights_size(uint32_t flags, tw_index n, tw_index k) {
   gemm_types types;
   if (tw_find_types(&types, flags) || (n | k) < 0 || tw_times(n ?: 1, k ?: 1) >= TW_COUNTLESS >> 12) return 0;
-  const kernel_set *set = &types.family->fallback;
+  const kernel_set *set = &types.family->set;
   const tw_kernel_facts *kernel = &set->facts.kernels[tw_kernel_for_weights(set, n)];
   return sizeof(header) + TW_CACHE_LINE + tw_round_up(n, kernel->n0) * column_bytes(kernel, k);
 }
@@ -32,7 +32,7 @@ TW_PUBLIC int32_t tw_gemm_pack_weights(uint32_t flags, tw_index n, tw_index k, c
   if (status) return status;
   const tw_index needed = tw_gemm_weights_size(flags, n, k);
   if (!needed || weights_size < needed) return TW_BAD_SIZE;
-  const kernel_set *set = &types.family->fallback;
+  const kernel_set *set = &types.family->set;
   const tw_index number = tw_kernel_for_weights(set, n);
   const tw_kernel_facts *kernel = &set->facts.kernels[number];
   const tw_index offset = tw_round_up((tw_index)weights + sizeof(header), TW_CACHE_LINE) - (tw_index)weights;
@@ -48,12 +48,12 @@ int32_t tw_read_weights(gemm_job *job, const void *weights) {
   header found;
   memcpy(&found, weights, sizeof found);
   if (found.n != job->problem.n || found.k != job->problem.k || found.kernel < 0 ||
-      found.kernel >= family->fallback.facts.kernel_count ||
-      found.identity != family->fallback.kernels[found.kernel]->identity ||
+      found.kernel >= family->set.facts.kernel_count ||
+      found.identity != family->set.kernels[found.kernel]->identity ||
       (uintptr_t)found.offset - sizeof found >= TW_CACHE_LINE) {
     return TW_BAD_WEIGHTS;
   }
-  const tw_index across = column_bytes(&family->fallback.facts.kernels[found.kernel], found.k);
+  const tw_index across = column_bytes(&family->set.facts.kernels[found.kernel], found.k);
   job->rhs = (matrix){.data = (char *)weights + found.offset, .across = across};
   job->weights_kernel = found.kernel;
   return TW_DONE;
