@@ -205,7 +205,7 @@ def test_a_stage_beside_a_lhs_that_stays_packed_keeps_to_the_limit(library, shap
     assert a.nbytes < library.tw_gemm_scratch_size(given, 1) <= 4 << 20
 
 
-@pytest.mark.parametrize("shape", [(9, 13, 5), (300, 1, 40), (70, 150, 1100)], ids=str)
+@pytest.mark.parametrize("shape", [(9, 13, 5), (300, 1, 40), (300, 3, 40), (70, 150, 1100)], ids=str)
 @pytest.mark.parametrize("others", [(), ("addend",), ("low",), ("scale",), ("addend", "low")], ids=str)
 def test_a_bias(library, shape, others):
     (a, b), (m, n, _) = operands(F32.name, *shape), shape

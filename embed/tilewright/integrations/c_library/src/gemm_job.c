@@ -38,11 +38,13 @@ static void add_bias_first(gemm_job *job) {
 static void transpose_if_it_pays(gemm_job *job) {
   tw_problem *p = &job->problem;
   const family *family = job->types.family;
-  if (!family->may_transpose || job->types.column_steps || job->weights_kernel >= 0) return;
-  if (!tw_transposing_pays(p->m, p->n, p->k, layout_of(job->lhs, p->m, p->k, family->numbers.lhs_size),
-                           layout_of(job->out, p->m, p->n, job->types.out_size))) {
-    return;
-  }
+  const tw_layout lhs_layout = layout_of(job->lhs, p->m, p->k, family->numbers.lhs_size);
+  // An operand for each column would become one for each row, which only an addend can be.
+  const bool may_add_bias = job->types.column_steps == TW_BIAS && !job->addend.data &&
+                            (p->n == 1 || (lhs_layout == TW_COLUMN_MAJOR && p->m >= p->n));
+  if (!family->may_transpose || (job->types.column_steps && !may_add_bias) || job->weights_kernel >= 0) return;
+  if (!tw_transposing_pays(p->m, p->n, p->k, lhs_layout, layout_of(job->out, p->m, p->n, job->types.out_size))) return;
+  add_bias_first(job);
   const matrix lhs = job->lhs;
   const tw_index m = p->m;
   job->lhs = transposed(job->rhs), job->rhs = transposed(lhs), p->m = p->n, p->n = m;
@@ -86,8 +88,6 @@ void tw_plan_gemm(gemm_job *job, tw_index threads) {
   tw_problem *p = &job->problem;
   const tw_facts *sizes = &job->types.family->numbers;
   fold_into_rows(job);
-  // That lets a product with one column be transposed.
-  if (p->n == 1) add_bias_first(job);
   transpose_if_it_pays(job);
   const tw_layout rhs_layout = tw_rhs_layout_of(p->k, p->n, job->rhs.down, job->rhs.across, sizes->rhs_size);
   const tw_request request = {
