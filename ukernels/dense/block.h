@@ -46,6 +46,21 @@ TW_INLINE void tw_multiply_tile(const tw_block *block, tw_place place, tw_k_loop
   } while (++term < block->reduce_count);
 }
 
+// Whether the rows of a rhs that is narrower than its tile lie end to end, and are many.
+TW_INLINE bool tw_rows_run_on(const tw_block *block, tw_place place, tw_index element_size) {
+  return block->uniform && block->reduce_count == 1 && place.steps >= 2 * TW_RUN_STEPS &&
+         block->rhs_step_stride == block->columns * element_size;
+}
+
+// Masked loads are slow, so all but the last of such rows are read with the next, whose sums are never stored.
+TW_INLINE void tw_multiply_dense_rows(const tw_block *block, tw_place place, tw_k_loop *multiply, void *tile,
+                                      tw_index width, tw_index columns) {
+  const tw_index whole = place.steps - width, lhs_step = block->lhs_step_stride, rhs_step = block->rhs_step_stride;
+  multiply(tile, place.lhs, 0, lhs_step, place.rhs, rhs_step, whole, 1, width, false, true, NULL);
+  multiply(tile, place.lhs + whole * lhs_step, 0, lhs_step, place.rhs + whole * rhs_step, rhs_step, width, 1, columns,
+           true, false, NULL);
+}
+
 // Whether the last rows should take `width` columns at once. Their few sums would wait for each other,
 // and unless the product is uniform they may not make more by dividing K.
 TW_INLINE bool tw_widens(const tw_block *block, tw_place place, tw_index width) {

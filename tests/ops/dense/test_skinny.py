@@ -103,6 +103,16 @@ def test_short_rows_by_a_vector_take_nothing_from_their_neighbours(dtype):
         assert value == pytest.approx(a[1].astype(float) @ v.astype(float), abs=0.01)
 
 
+@pytest.mark.parametrize("dtype", [F32, pytest.param(np.float64, marks=pytest.mark.slow)])
+def test_a_vector_by_short_rows_keeps_their_columns_apart(dtype):
+    for k, n in ((32, 2), (33, 3), (1001, 3), (70_001, 3)):
+        v, b = operand(k, dtype), operand((k, n), dtype)
+        b[:, 0] = np.nan
+        found = tw.matmul(guarded(v), guarded(b))
+        assert np.isnan(found[0])
+        assert_same(found[1:], v @ b[:, 1:])
+
+
 def test_a_strided_row_is_packed_for_a_dot_kernel():
     v, b = operand(3002, F32)[::2], operand((90, 1501), F32).T
     with plans() as seen:
