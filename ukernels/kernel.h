@@ -46,6 +46,7 @@ typedef struct {
   char *tile_sums;      // for a streaming kernel: room for the sums of the block, in whole tiles, and one more panel
   tw_index pass_steps;  // the rows of rhs that it reads at once
   bool spreads_passes;  // those lie far apart
+  bool is_far;          // rhs comes from memory
   tw_output output;
 } tw_block;
 

@@ -16,7 +16,7 @@ typedef struct {
   tw_index lhs_offset, sums_offset;
   tw_index keeps_lhs;  // all of the item's lhs stays packed, for the strips of NC after the first
   tw_index prefetch_lhs, prefetch_rhs;
-  tw_index pass_steps, spreads_passes;  // for a streaming kernel
+  tw_index pass_steps, spreads_passes, is_far;  // for a streaming kernel
 } tw_blocks;
 
 // The part of a plan that is compiled in. As constants, its members remove all the code that they rule out.

@@ -152,6 +152,7 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
       .rhs_reduce_stride = p->rhs_stride_reduce,
       .tile_sums = scratch,
       .pass_steps = p->blocks.pass_steps,
+      .is_far = p->blocks.is_far,
       .spreads_passes = p->blocks.spreads_passes,
       .output = {.partial_stride = sums_stride, .out_stride = p->out_stride_m, .epilogue = p->epilogue,
                  .first_column = column},

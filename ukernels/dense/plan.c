@@ -48,6 +48,7 @@ TW_INLINE void fit_streaming_blocks(tw_blocks *blocks, const tw_choice *choice, 
   const tw_index m = s.request->m, n = s.request->n;
   tw_index nc = tw_min(choice->nc, tw_quotient(TW_MOST_RHS_BYTES, tile_sums_per_column(s)) - s.kernel->n0);
   blocks->pass_steps = tw_max(choice->kc, s.kernel->pass_steps);
+  blocks->is_far = tw_is_far(s.rhs_bytes, s.core);
   blocks->kc = STREAMING_KC;
   if (s.kernel->converts_lhs) {
     // All its rows are widened together, so that rhs is still read once.

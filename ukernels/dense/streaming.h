@@ -32,9 +32,13 @@ TW_INLINE tw_index tw_head_of(const tw_block *block, tw_tile_form form) {
   return -(uintptr_t)block->rhs % boundary / form.rhs_size;
 }
 
-// `place` is the first panel, which has `width` columns.
-TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width, tw_tile_form form,
+// `place` is the first panel, which has `width` columns. The next pass starts `next` bytes further on in rhs.
+TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width, tw_index next, tw_tile_form form,
                            tw_whole_tile_adder *add_whole, tw_tile_adder *add) {
+  // The hardware is slow to follow streams that jump, so the last tiles ask for the first bytes of the next pass.
+  enum { LEAD_BYTES = 2048 };
+  const tw_index jump = next - pass->columns * form.rhs_size;
+  const tw_index leading = jump && pass->is_far ? tw_min(pass->columns, LEAD_BYTES / form.rhs_size) : 0;
   const tw_index tile_bytes = form.m0 * form.n0 * form.sum_size;
   const bool is_usual = place.steps == form.pass_steps && (uintptr_t)pass->rows % form.m0 == 0;
   const char *lhs = place.lhs;
@@ -44,6 +48,10 @@ TW_INLINE void tw_add_pass(const tw_block *pass, tw_place place, tw_index width,
     // Nearly all tiles of a shallow pass take this way, on which the loop over K is a constant.
     TW_ROLLED
     for (; is_usual && tw_min(width, columns) == form.n0; columns -= form.n0, place.rhs += form.n0 * form.rhs_size) {
+      if (columns <= leading) {
+        const tw_place later = {.rhs = place.rhs + jump + leading * form.rhs_size, .steps = form.pass_steps};
+        tw_prefetch_rhs(pass, later, form.n0 * form.rhs_size);
+      }
       tw_index rows = pass->rows;
       place.lhs = lhs;
       TW_ROLLED
@@ -81,7 +89,7 @@ TW_INLINE void tw_stream_block(const tw_block *block, uint32_t flags, tw_tile_fo
   // The loads of a thin tile run far enough ahead by themselves.
   tw_prefetch_state prefetch = {.fills_l1 = form.m0 > 2, .distance = 3 * TW_CACHE_LINE};
   tw_block pass = *block;
-  pass.prefetch = &prefetch, pass.uniform = false;
+  pass.prefetch = &prefetch, pass.uniform = false, pass.rhs_ahead = 0;
   TW_ROLLED
   for (tw_index k = 0; k < block->depth;) {
     const bool is_spread = k < spacing && spacing > 1;
@@ -89,8 +97,9 @@ TW_INLINE void tw_stream_block(const tw_block *block, uint32_t flags, tw_tile_fo
     pass.rhs_step_stride = block->rhs_step_stride * (is_spread ? spacing : 1);
     const tw_place place = {block->lhs + k * block->lhs_step_stride, block->rhs + k * block->rhs_step_stride,
                             .steps = tw_min(block->depth - k, steps)};
-    tw_add_pass(&pass, place, first_width, form, add_whole, add);
-    k = !is_spread ? k + steps : k + 1 < spacing ? k + 1 : spacing * form.pass_steps;
+    const tw_index next = !is_spread ? k + steps : k + 1 < spacing ? k + 1 : spacing * form.pass_steps;
+    tw_add_pass(&pass, place, first_width, (next - k) * block->rhs_step_stride, form, add_whole, add);
+    k = next;
   }
 
   char *sums = block->tile_sums;

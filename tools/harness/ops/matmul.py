@@ -103,6 +103,7 @@ def _plan(
     blocks = {"mc": mc, "nc": nc, "kc": kc, "prefetch_lhs": chance(0.3), "prefetch_rhs": chance(0.3)}
     if tile.streaming_kernel and not packs_rhs and (n > _HEAD_PANELS * n0 or chance(0.4)):
         variant["streaming_kernel"], blocks["spreads_passes"] = 1, chance(0.5)
+        blocks["is_far"] = chance(0.5)
         blocks["pass_steps"] = tile.pass_steps * (3 if not blocks["spreads_passes"] and chance(0.5) else 1)
     variant["is_narrow"] = n < n0 and chance(0.4)
     return variant | {"short_k": chance(0.3), "prefetch_steps": chance(0.5)}, blocks
