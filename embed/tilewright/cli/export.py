@@ -13,8 +13,8 @@ from tilewright.support.files import write_whole
 
 from . import options
 
-# About as many as two cores compile in four minutes.
-_VARIANTS = 900
+# On x86-64 these serve about 95% of plans, and the rest would take longer still to compile.
+_VARIANTS = 1500
 
 
 def count(text: str) -> int:

@@ -1,5 +1,6 @@
 """`tilewright export --for c`: what it refuses, and how it writes."""
 
+import random
 import re
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from tilewright.integrations.c_library.gemm_plans import Reach
 from tilewright.integrations.c_library.machines import Machines
 from tilewright.library import library_for
 from tilewright.ops import native_matmul
-from tilewright.ops.dense import cases
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.support.errors import InputError
@@ -89,17 +89,21 @@ def test_the_plain_command_compiles_few_modules_and_has_the_variants_of_common_p
     )
     monkeypatch.setattr(export, "_libraries", lambda *_: [b"", b""])
     assert command(capsys, "export", "--for", "c", "--arch", "x86_64", "-o", "out")[0] == 0
-    assert len(sources) < 1400
+    assert len(sources) < 2100
     names = set(re.findall(r"@tw_code_(\w+)", "".join(sources)))
-    common = [case for case in cases.suite() if case.group in ("classic", "types")]
+    # The exporter has seen none of these.
+    draw = random.Random(1)
+    shapes = [Sizes(*(round(2 ** draw.uniform(0, 12)) for _ in "mnk")) for _ in range(200)]
     for cpu in ("haswell", "skylake-avx512", "sapphirerapids", "alderlake", "znver3", "znver4"):
         library = library_for(target := tw.Target("x86_64", cpu=cpu))
-        for case in common:
-            planner = DensePlanner.of(library.products[case.types], target)
-            rhs = Layout.PANELS if case.prepacked else Layout.ROWS
-            plan = native_matmul.plan(planner, Sizes(case.m, case.n, case.k), rhs=rhs)
-            bits = plan.variant % (1 << library.constants["TW_KERNEL_SHIFT"])
-            assert f"{plan.choice.kernel.tile.name[3:]}_{bits:x}_{planner.flags(()):x}" in names, (cpu, case)
+        limit, twin = 1 << library.constants["TW_KERNEL_SHIFT"], library.constants["TW_PREFETCHES_STEPS"]
+        for types in ("f32f32f32", "f64f64f64", "s8s8s32", "bf16bf16f32"):
+            planner, served = DensePlanner.of(library.products[types], target), 0
+            for sizes in shapes:
+                plan = native_matmul.plan(planner, sizes, rhs=Layout.ROWS.of_dense_rhs(sizes.n))
+                tile, bits, flags = plan.choice.kernel.tile.name[3:], plan.variant % limit, planner.flags(())
+                served += any(f"{tile}_{each:x}_{flags:x}" in names for each in (bits, bits ^ twin))
+            assert served > 0.85 * len(shapes), (cpu, types)
 
 
 def test_a_cpu_with_a_matrix_unit_has_a_kernel_for_when_linux_refuses_it():

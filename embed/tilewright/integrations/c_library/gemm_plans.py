@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tilewright.compiler import permission
 from tilewright.library import Element, Library, Product, Tile
 from tilewright.ops import native_matmul
-from tilewright.ops.dense import cases
+from tilewright.ops.dense.cases import BLAS_PRODUCTS
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.dense.products import targets_of
 from tilewright.ops.operation import Layout, Sizes
@@ -33,8 +33,6 @@ _BATCHES = (1, 1, 1, 1000)
 _IS_SQUARE = (True, False, False)
 # Most programs multiply the types of BLAS.
 _BLAS_WEIGHT = 4
-# A product of cases.toml counts as so many in another type, and as all in its own.
-_CASE_WEIGHT = 4
 # A second pass can stand in for an epilogue, so a variant with one counts this many times less.
 _EPILOGUE_DISCOUNT = 16
 # So does the rarer of two that differ only in the prefetch of their steps, since either runs both plans.
@@ -56,7 +54,7 @@ class Variant(NamedTuple):
 
 
 @functools.cache
-def _sample() -> list[Request]:
+def _sample() -> Counter[Request]:
     pick = random.Random(0).choice
     sample = []
     for _ in range(_SAMPLES):
@@ -64,19 +62,7 @@ def _sample() -> list[Request]:
         m, n, k = (pick(_SIZES if batch == 1 else _SMALL_SIZES) for _ in range(3))
         n, k = (m, m) if pick(_IS_SQUARE) else (n, k)
         sample.append((Sizes(m, n, k, batch), pick(_LHS), pick(_RHS).of_dense_rhs(n)))
-    return sample
-
-
-@functools.cache
-def _weights(product: Product) -> Counter[Request]:
-    weight = _BLAS_WEIGHT if cases.Case("", 1, 1, 1, product.name).is_blas else 1
-    counts = Counter(_sample())
-    for case in cases.suite():
-        lhs, rhs = (Layout.COLUMNS if case.transposed == side else Layout.ROWS for side in "ab")
-        rhs = Layout.PANELS if case.prepacked else rhs.of_dense_rhs(case.n)
-        sizes = Sizes(case.m, case.n, case.k, case.batch)
-        counts[sizes, lhs, rhs] += _SAMPLES if case.types == product.name else _CASE_WEIGHT
-    return Counter({request: weight * count for request, count in counts.items()})
+    return Counter(sample)
 
 
 def _fallbacks(planner: DensePlanner) -> Iterator[Kernel]:
@@ -105,9 +91,10 @@ class Reach:
 
     def variants(self, epilogue: Epilogue) -> Counter[Variant]:
         """How common each is, on the core where it is commonest."""
-        request, weights = self._planners[0].request, _weights(self.product)
+        request, weights = self._planners[0].request, _sample()
         structs = [Struct.of("tw_request", request(*each, 1, False)) for each in weights]
         weight = _EPILOGUE_DISCOUNT if epilogue == (self.product.sum, frozenset()) else 1
+        weight *= _BLAS_WEIGHT if self.product.name in BLAS_PRODUCTS else 1
         asked = [
             (each.ctypes.data, weight * count) for each, count in zip(structs, weights.values(), strict=True)
         ]

@@ -18,6 +18,7 @@ from tilewright.runtime.native import Array
 from tilewright.support.errors import InputError
 
 Allocator = Callable[[tuple[int, ...], np.dtype[Any]], Array]
+BLAS_PRODUCTS = ("f32f32f32", "f64f64f64")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Case:
 
     @property
     def is_blas(self) -> bool:
-        return self.types in ("f32f32f32", "f64f64f64")
+        return self.types in BLAS_PRODUCTS
 
     @property
     def compute_bound(self) -> bool:
