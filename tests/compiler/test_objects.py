@@ -217,6 +217,16 @@ def test_llc_needs_no_flags_for_what_compile_writes(capsys, words, instruction):
         assert not uses_avx["f"] and not uses_avx["f_dispatch"] and any(uses_avx.values())
 
 
+@slow
+def test_portable_code_does_not_regain_what_was_removed_from_its_cpu(capsys):
+    Path("f.mlir").write_text(source(M=32, N=64, K=64))
+    words = ["--cpu", "znver3", "--features=-avx2,-fma", "--portable"]
+    assert command(capsys, "compile", "f.mlir", *words, "-o", "f.s")[0] == 0
+    functions = re.findall(r"^(\w+):\s*(?:#.*?)?$(.*?)^\.Lfunc_end", Path("f.s").read_text(), re.M | re.S)
+    for_avx = "".join(body for name, body in functions if name.endswith("_avx"))
+    assert "ymm" in for_avx and not re.search(r"vfmadd|vpbroadcast|vp(add|cmp)\w+\s.*ymm", for_avx)
+
+
 def test_llc_keeps_the_abi_of_what_link_writes():
     module = "define double @f(double %x) {\n %y = fadd double %x, %x\n ret double %y\n}"
     Path("f.bc").write_bytes(tw.link(module, tw.Target("riscv_64")).bitcode)

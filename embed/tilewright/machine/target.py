@@ -155,7 +155,10 @@ class Target:
 
     @property
     def _llvm_cpu(self) -> str:
-        return self._facts["default_cpu"] if self.cpu in self._facts["unscheduled_cpus"] else self.cpu
+        facts = self._facts
+        # A tile that stays a call has its own features and all of the CPU's, even those that were removed.
+        would_regain = self.portable and not self.features.issuperset(facts["cpus"][self.cpu])
+        return facts["default_cpu"] if would_regain or self.cpu in facts["unscheduled_cpus"] else self.cpu
 
     def _machine_options(self) -> dict[str, str | int]:
         return {
