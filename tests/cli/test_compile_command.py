@@ -65,7 +65,7 @@ def test_the_example_for_haswell_uses_ymm_only(capsys):
 
 @pytest.mark.parametrize(("cpu", "prefetches"), [("skylake-avx512", True), ("znver4", False)])
 def test_only_cores_that_need_it_prefetch_each_step(capsys, cpu, prefetches):
-    assert compile_text(capsys, source(M=8, N=384, K=384), "--cpu", cpu, "-o", "m.s")[0] == 0
+    assert compile_text(capsys, source(M=48, N=1024, K=1024), "--cpu", cpu, "-o", "m.s")[0] == 0
     assert ("prefetcht0" in Path("m.s").read_text()) == prefetches
 
 

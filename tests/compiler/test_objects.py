@@ -219,7 +219,7 @@ def test_llc_needs_no_flags_for_what_compile_writes(capsys, words, instruction):
 
 @slow
 def test_portable_code_does_not_regain_what_was_removed_from_its_cpu(capsys):
-    Path("f.mlir").write_text(source(M=32, N=64, K=64))
+    Path("f.mlir").write_text(source())
     words = ["--cpu", "znver3", "--features=-avx2,-fma", "--portable"]
     assert command(capsys, "compile", "f.mlir", *words, "-o", "f.s")[0] == 0
     functions = re.findall(r"^(\w+):\s*(?:#.*?)?$(.*?)^\.Lfunc_end", Path("f.s").read_text(), re.M | re.S)

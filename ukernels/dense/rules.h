@@ -5,7 +5,7 @@
 
 #include "dense/subject.h"
 
-enum { PAGE = 4096 };
+enum { PAGE = 4096, L1_WAYS_TO_FILL = 6 };
 
 // Whether the tile should ask for its next steps of rhs. A matrix unit has no time between steps to do so.
 TW_INLINE bool prefetches_steps(subject s) {
@@ -17,6 +17,8 @@ TW_INLINE tw_index row_alignment(subject s) {
   const uintptr_t bytes = (uintptr_t)s.request->n * s.kernel->rhs_size | PAGE;
   return bytes & -bytes;
 }
+
+TW_INLINE tw_index sets_of_column(subject s) { return tw_quotient(PAGE, row_alignment(s)); }
 
 // Whether tiles that prefetch their steps can read deep blocks of rhs in place.
 TW_INLINE bool goes_down_columns(subject s) {
@@ -82,18 +84,19 @@ TW_INLINE void streamed_blocks(tw_choice *choice, subject s) {
     choice->nc = kernel->n0;
     return;
   }
-  // Well within L2, more rows do better with deep blocks than with the streaming kernel.
-  if (tw_may_stream(s.request, core, kernel) && (m <= core->memory_bound_rows || rhs_exceeds(s, tw_l2(core) / 2))) {
-    // A deep pass saves loads and stores of the sums. Its rows may fill most ways of the sets of L1 that they fall in.
-    enum { WAYS = 6, FEWEST_SETS = 4 };
-    const tw_index sets = tw_quotient(PAGE, row_alignment(s)), deep = tw_min(WAYS * sets, MOST_PASS_STEPS);
-    const bool goes_deep = m > core->memory_bound_rows && !is_far && sets >= FEWEST_SETS;
-    choice->kc = goes_deep && s.request->k > FEWEST_PASSES * deep ? deep : kernel->pass_steps;
+  // A deep pass saves loads and stores of the sums. Its rows may fill most ways of the sets of L1 that they fall in.
+  const tw_index deep = tw_min(L1_WAYS_TO_FILL * sets_of_column(s), MOST_PASS_STEPS);
+  const bool goes_deep = m > core->memory_bound_rows && !is_far && deep >= MOST_PASS_STEPS / 2 &&
+                         s.request->k > FEWEST_PASSES * deep && rhs_exceeds(s, tw_l2(core) / 2);
+  // Within L2, more rows do better with deep blocks than with shallow passes.
+  if (tw_may_stream(s.request, core, kernel) &&
+      (goes_deep || m <= core->memory_bound_rows || rhs_exceeds(s, tw_l2(core)))) {
+    choice->kc = goes_deep ? deep : kernel->pass_steps;
     choice->nc = tw_quotient(tw_l2(core) / 2, tile_sums_per_column(s)) - kernel->n0;
     return;
   }
   // Rows that are whole pages apart compete for one set of L1, which tells if they are read twice.
-  const tw_index sets = one_pass ? PAGE : tw_quotient(PAGE, row_alignment(s));
+  const tw_index sets = one_pass ? PAGE : sets_of_column(s);
   choice->kc = core->streams * (is_near ? tw_max(tw_min(sets, MOST_DEPTH_IN_STREAMS), 2) : 1);
   // The sums of a strip take a quarter of L2.
   choice->nc = tw_quotient(tw_l2(core) / 4, m * s.facts->sum_size);

@@ -39,7 +39,7 @@ _LEGEND = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     cases.add_arguments(parser, [])
-    parser.set_defaults(seconds=0.05)
+    parser.set_defaults(seconds=0.15)
     add("--peer", action="append", help="only these peers")
     add("--threads", type=int, default=1, help="(default: 1)")
     add("--json", type=Path, metavar="FILE", help="write the results")
