@@ -78,7 +78,8 @@ TW_INLINE void tw_stream_block(const tw_block *block, uint32_t flags, tw_tile_fo
                                tw_tile_adder *add, tw_epilogue_function *epilogue) {
   const tw_index tile_bytes = form.m0 * form.n0 * form.sum_size, steps = block->pass_steps;
   const tw_index first_width = tw_head_of(block, form) ?: form.n0;
-  const tw_index tiles = tw_ceil_div(block->rows, form.m0) * tw_ceil_div(block->columns + form.n0 - first_width, form.n0);
+  const tw_index panels = tw_ceil_div(block->columns + form.n0 - first_width, form.n0);
+  const tw_index tiles = tw_ceil_div(block->rows, form.m0) * panels;
   TW_ROLLED
   for (tw_index offset = 0; offset < tiles * tile_bytes; offset += 16) {
     TW_STORE(uint8_t, block->tile_sums + offset, TW_SPLAT(uint8_t, 16, 0));
