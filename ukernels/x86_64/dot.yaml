@@ -3,7 +3,7 @@ op: dot
 arch: x86_64
 isa: avx2
 types: f32f32f32
-tiles: [1x8x8, 2x4x8, 3x4x8, 8x1x8, 1x1x8]
+tiles: [1x8x8, 2x4x8, 3x4x8, 8x1x8, 3x1x8, 1x1x8]
 ---
 op: dot
 arch: x86_64
@@ -27,7 +27,7 @@ op: dot
 arch: x86_64
 isa: avx2
 types: f64f64f64
-tiles: [1x4x4, 1x8x4, 2x4x4, 3x4x4, 8x1x4, 1x1x4]
+tiles: [1x4x4, 1x8x4, 2x4x4, 3x4x4, 8x1x4, 3x1x4, 1x1x4]
 ---
 op: dot
 arch: x86_64
