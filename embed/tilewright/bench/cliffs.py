@@ -84,7 +84,7 @@ def run(arguments: argparse.Namespace) -> None:
     rows, ratios = {}, {}
     with threadpoolctl.threadpool_limits(threads, "blas"):
         for case in tqdm(cases, unit="case", leave=False, disable=None):
-            ours, numpy = take_turns(_contenders(case, threads), seconds=0, threaded=threads > 1).values()
+            ours, numpy = take_turns(_contenders(case, threads), threaded=threads > 1).values()
             ratios[case] = numpy / ours
             rows[case] = [case, 1e6 * ours, 1e6 * numpy, numpy / ours]
     header = ["Tilewright, µs", "NumPy, µs", "ratio"]

@@ -39,6 +39,8 @@ _EPILOGUE_DISCOUNT = 16
 _TWIN_DISCOUNT = 8
 # Tiles whose vectors run along K compile quickly, and others take several times as long on their products.
 _DOT_WEIGHT = 4
+# With no variant, a streaming kernel loses several times as much as the tiles of large products.
+_STREAMING_WEIGHT = 4
 
 Request = tuple[Sizes, Layout, Layout]
 # The output's type and the steps.
@@ -113,10 +115,11 @@ def _count(
         function(plan, request, planner.native_facts)
         counts[plan[place]] += weight
     limit, flags = 1 << planner.library.constants["TW_KERNEL_SHIFT"], planner.flags(epilogue[1])
-    found = Counter[Variant]()
+    found, streams = Counter[Variant](), planner.library.constants["TW_STREAMING_KERNEL"]
     for variant, count in counts.items():
         kernel = planner.kernels[variant // limit]
-        found[Variant(kernel.tile, variant % limit, flags)] = count * (_DOT_WEIGHT if kernel.along_k else 1)
+        weight = _DOT_WEIGHT if kernel.along_k else _STREAMING_WEIGHT if variant & streams else 1
+        found[Variant(kernel.tile, variant % limit, flags)] = count * weight
     return found
 
 
