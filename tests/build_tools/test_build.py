@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -281,9 +282,18 @@ def test_altered_outputs_are_made_again(built, tree):
     assert tree.files(DATA) == built.files(DATA)
 
 
+def signal_a_job_thread(process, sign):
+    """Linux may give a process's signal to any thread, and prefers the one whose id it was sent to."""
+    threads = {int(each.name) for each in Path(f"/proc/{process}/task").iterdir()}
+    os.kill(min(threads - {process}), sign)
+
+
 @slow
-@pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGKILL])
-def test_an_interrupted_build_leaves_nothing_that_is_trusted(built, tree, sign):
+@pytest.mark.parametrize(
+    ("send", "sign"),
+    [(os.killpg, signal.SIGINT), (os.killpg, signal.SIGKILL), (signal_a_job_thread, signal.SIGINT)],
+)
+def test_an_interrupted_build_leaves_nothing_that_is_trusted(built, tree, send, sign):
     original = (tree / "ukernels/kernel.h").read_text()
     # It lands past the header's guard, so it must be one that may be repeated.
     tree.append("ukernels/kernel.h", "__attribute__((used)) static int changed;\n")
@@ -295,7 +305,7 @@ def test_an_interrupted_build_leaves_nothing_that_is_trusted(built, tree, sign):
         compiling = (line for line in build.stdout if line.startswith("compile"))
         for _ in range(6):
             next(compiling)
-        os.killpg(build.pid, sign)
+        send(build.pid, sign)
         rest = build.stdout.read()
     assert build.returncode != 0 and "Traceback" not in rest and len(re.findall("^compile", rest, re.M)) < 5
     assert not (tree / BUILT / "manifest.json").exists()

@@ -6,7 +6,9 @@ import functools
 import os
 import shlex
 import shutil
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,6 +27,9 @@ from .options import HELP, Options
 from .rules import MANIFEST
 
 _PACKAGE_DATA = ROOT / "embed/tilewright/data"
+# It is ignored by default, so a late one does no harm.
+_WAKE_UP = signal.SIGURG
+_MAIN_THREAD = threading.get_ident()
 _USAGE = f"""\
 Usage: scons [NAME=VALUE ...] [LABEL ...]
 
@@ -114,6 +119,8 @@ def _has_changed(dependency: Any, target: Any, earlier: Any, repo_node: Any = No
 
 
 def _perform(target: Any, source: Any, env: Any) -> None:
+    # Ctrl-C may land in a job's thread. Only the main one runs handlers, and it sleeps until all jobs end.
+    signal.pthread_kill(_MAIN_THREAD, _WAKE_UP)
     try:
         target[0].attributes.perform()
     except BuildError as error:
@@ -195,6 +202,7 @@ def build(graph: Graph, options: Options) -> None:
         env.Alias(label, target)
         return target
 
+    signal.signal(_WAKE_UP, lambda *_: None)
     journal = Journal(options.out)
     atexit.register(journal.save)
     run = functools.partial(_run, graph, options, journal)
