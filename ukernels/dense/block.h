@@ -47,8 +47,8 @@ TW_INLINE void tw_multiply_tile(const tw_block *block, tw_place place, tw_k_loop
 }
 
 // Whether the rows of a rhs that is narrower than its tile lie end to end, and are many.
-TW_INLINE bool tw_rows_run_on(const tw_block *block, tw_place place, tw_index element_size) {
-  return block->uniform && block->reduce_count == 1 && place.steps >= 2 * TW_RUN_STEPS &&
+TW_INLINE bool tw_rows_run_on(const tw_block *block, tw_place place, tw_index width, tw_index element_size) {
+  return block->uniform && block->reduce_count == 1 && place.steps >= tw_max(2 * TW_RUN_STEPS, width) &&
          block->rhs_step_stride == block->columns * element_size;
 }
 
