@@ -9,4 +9,4 @@ atoms:
 
   # For quantised weights, whose tiles have decoded their operands by then.
   - {types: [f32u4f32, f32u8f32], shape: 1x4x1, per_cycle: 1}
-  - {types: [s8u4f32, s8u8f32], shape: 1x4x4, per_cycle: 0.25, centred: true}
+  - {types: [s8u4f32, s8u7f32, s8u8f32], shape: 1x4x4, per_cycle: 0.25, centred: true}

@@ -80,6 +80,11 @@ typedef struct {
 
 typedef void tw_planner(tw_plan *, const tw_request *, const tw_facts *);
 
+TW_INLINE bool tw_covers_sizes(const tw_tuned *tuned, const tw_request *request) {
+  return tuned->m_above < request->m && request->m <= tuned->m_most && tuned->n_above < request->n &&
+         request->n <= tuned->n_most && tuned->k_above < request->k && request->k <= tuned->k_most;
+}
+
 // Strides count bytes, and `size` is that of an element.
 TW_INLINE tw_layout tw_layout_of(tw_index rows, tw_index columns, tw_index down, tw_index across, tw_index size) {
   if (across == size || columns <= 1) return TW_ROW_MAJOR;

@@ -75,11 +75,3 @@ products:
   f32f16f32: {code: 0xb0, query: 0xb0}
   f32bf16f32: {code: 0xb1, query: 0xb1}
   s32s32s32: {code: 0xb2, query: 0xb2}
-
-# Products with block-quantised weights: the activations as the tile reads them, the weights' codes,
-# and the sums. A section that has an operation's name holds that operation's own products.
-quantized:
-  f32u4f32: {code: 0xc0}
-  f32u8f32: {code: 0xc1}
-  s8u4f32: {code: 0xc2}
-  s8u8f32: {code: 0xc3}

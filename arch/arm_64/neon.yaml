@@ -5,6 +5,7 @@ flags: [-DTW_CONVERTS_F16]
 vector_bits: 128
 registers: 32
 pin: v
+look_up: {128: "vqtbl1q_u8($table, $x)"}
 atoms:
   - &real
     types: f32f32f32
@@ -52,7 +53,7 @@ atoms:
 
   # Only for quantised weights, whose activations stay within ±127. So a pair adds up to 2 × 128 × 127 in a
   # 16-bit lane, which holds it.
-  - types: [s8u4f32, s8u8f32]
+  - types: [s8u4f32, s8u7f32, s8u8f32]
     shape: 1x4x4
     instruction: sadalp
     centred: true

@@ -3,6 +3,7 @@ flags: [-DTW_CONVERTS_F16]
 vector_bits: 256
 registers: 16
 pin: ymm
+look_up: {256: "__builtin_ia32_pshufb256($table, $x)"}
 atoms:
   - &real
     types: f32f32f32
@@ -81,12 +82,12 @@ atoms:
     per_cycle: 0.75
     temporaries: 2
 
-  # Only for quantised weights. A group adds up to 16 × 15 × 127 in a 16-bit lane, which holds it.
-  - types: s8u4f32
+  # Only for quantised weights. Two products of 127 and 127 do not saturate.
+  - types: [s8u4f32, s8u7f32]
     shape: 1x8x4
     instruction: vpmaddubsw
     multiply: TW_AS(int16_t, $acc) + TW_AS(int16_t, __builtin_ia32_pmaddubsw256($rhs, $lhs))
-    widen: __builtin_ia32_pmaddwd256($x, TW_SPLAT(int16_t, 16, 1))
+    widen_pairs: __builtin_ia32_pmaddwd256($x, $scale)
     temporaries: 1
   # With the weights' signs moved to lhs, a pair adds up to 2 × 128 × 127, and cannot saturate.
   - types: s8u8f32

@@ -3,6 +3,7 @@ features: [avx512f, avx512cd, avx512vl, avx512dq, avx512bw]
 vector_bits: 512
 registers: 32
 pin: zmm
+look_up: {512: "__builtin_ia32_pshufb512($table, $x)"}
 atoms:
   - &real
     types: f32f32f32
@@ -63,10 +64,10 @@ atoms:
     temporaries: 2
 
   # Only for quantised weights, as in AVX2. There is no 512-bit vpsignb, so 8-bit weights keep AVX2's atom.
-  - types: s8u4f32
+  - types: [s8u4f32, s8u7f32]
     shape: 1x16x4
     instruction: vpmaddubsw
     multiply: TW_AS(int16_t, $acc) + TW_AS(int16_t, __builtin_ia32_pmaddubsw512($rhs, $lhs))
-    widen: __builtin_ia32_pmaddwd512($x, TW_SPLAT(int16_t, 32, 1))
+    widen_pairs: __builtin_ia32_pmaddwd512($x, $scale)
     per_cycle: 1.5
     temporaries: 1

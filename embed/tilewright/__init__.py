@@ -11,6 +11,7 @@ stored_names.register()
 _MODULES = {
     "Target": "machine.target",
     "bitcode": "library",
+    "import_rhs": "ops.quantized.importing",
     "link": "integrations.linked_module",
     "matmul": "ops.matmul_call",
     "pack_rhs": "ops.dense.packed_rhs",
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from .machine.target import Target as Target
     from .ops.dense.packed_rhs import pack_rhs as pack_rhs
     from .ops.matmul_call import matmul as matmul
+    from .ops.quantized.importing import import_rhs as import_rhs
     from .ops.quantized.quantized_rhs import quantize_rhs as quantize_rhs
     from .ops.sparse.kernel import sparse_kernel as sparse_kernel
 else:

@@ -78,8 +78,18 @@ class Tile:
     any_width: bool = False
     # It sums in its 16-bit output's type, so TW_SKIP_INTERMEDIATE_ROUNDINGS rules it out.
     rounds: bool = False
+    # If it has these, it is a function for each of these formats of weights, and none of its own name.
+    formats: tuple[str, ...] = ()
     # What only its architecture's back end reads.
     details: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    def in_format(self, name: str) -> str:
+        return f"{self.name}_{name.lower()}"
+
+    @property
+    def functions(self) -> list[str]:
+        own = [*map(self.in_format, self.formats)] or [self.name]
+        return [*own, self.streaming_kernel] if self.streaming_kernel else own
 
     def runs_on(self, target: Target) -> bool:
         return target.features.issuperset(self.features)
@@ -133,9 +143,7 @@ class Library:
     @lazy.attribute
     def tile_of(self) -> dict[str, Tile]:
         """By the name of any of its functions."""
-        return self.tiles | {
-            each.streaming_kernel: each for each in self.tiles.values() if each.streaming_kernel
-        }
+        return {function: tile for tile in self.tiles.values() for function in tile.functions}
 
     @lazy.attribute
     def entry_points(self) -> tuple[str, ...]:

@@ -32,6 +32,7 @@ def _entry(tile: Tile) -> dict[str, Any]:
         "needs_rhs_panels": tile.needs_rhs_panels,
         "any_width": tile.any_width,
         "rounds": tile.atom.rounds,
+        **({"formats": tile.formats} if tile.formats else {}),
         **({"details": tile.details} if tile.details else {}),
     }
 

@@ -15,7 +15,7 @@ _MERGED = {
 }
 _KINDS = {"quantized": "vector"}
 # A folder may have defined these itself, or used their codes, before the tree did.
-_NEWER_PRODUCTS = ("f32f16f32", "f32bf16f32", "s32s32s32")
+_NEWER_PRODUCTS = ("f32f16f32", "f32bf16f32", "s32s32s32", "s8u7f32")
 
 
 def instruction_set(name: str, known: Container[str]) -> str:
@@ -33,16 +33,21 @@ def migrate(document: Document, instruction_sets: Container[str]) -> Document:
     return document
 
 
-def make_room(trees: Document, tables: Sequence[Document]) -> None:
-    """In the tree's own table, which is among `tables`. Users' codes stay, since callers compile them in."""
-    own, others = trees.value["products"], [table for table in tables if table is not trees]
+def _sections(tables: Sequence[Document]) -> list[dict[str, dict[str, int]]]:
+    """Those of products."""
+    named = (each for table in tables for each in table.value.items())
+    return [section for name, section in named if name not in ("elements", "formats") and section]
 
-    def entries(of: Sequence[Document]) -> list[tuple[str, dict[str, int]]]:
-        sections = (each for table in of for name, each in table.value.items() if name != "elements")
-        return [entry for section in sections if isinstance(section, dict) for entry in section.items()]
 
-    for name in own.keys() & dict(entries(others)).keys() & {*_NEWER_PRODUCTS}:
-        del own[name]
-    for name, key in itertools.product(filter(own.__contains__, _NEWER_PRODUCTS), ("code", "query")):
-        taken = {facts.get(key) for other, facts in entries(tables) if other != name}
-        own[name][key] = next(code for code in itertools.count(own[name][key]) if code not in taken)
+def make_room(trees: Sequence[Document], tables: Sequence[Document]) -> None:
+    """In the tree's tables, which are among `tables`. Users' codes stay, since callers compile them in."""
+    users = {
+        name for section in _sections([each for each in tables if each not in trees]) for name in section
+    }
+    for own, name in itertools.product(_sections(trees), _NEWER_PRODUCTS):
+        if name in users:
+            own.pop(name, None)
+        for key in own.get(name, {}).keys() & {"code", "query"}:
+            others = (facts for each in _sections(tables) for other, facts in each.items() if other != name)
+            taken = {facts.get(key) for facts in others}
+            own[name][key] = next(code for code in itertools.count(own[name][key]) if code not in taken)

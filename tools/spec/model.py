@@ -1,7 +1,7 @@
 """What the YAML files say, as values."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from string import Template
 from typing import Any, NamedTuple
@@ -114,6 +114,48 @@ class Product:
 
 
 @dataclass(frozen=True)
+class Part:
+    """Of a block of quantised weights: a real number of some `type`, or integers of so many `bits`."""
+
+    bits: int
+    type: str = ""
+    signed: bool = False
+    # The weights that share one value.
+    every: int = 1
+    # What the format's meaning takes from it.
+    zero: int = 0
+    # Finds value `i` among the fields of a file's block. It has none if the format is in no file.
+    snippet: str = ""
+    place: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Format:
+    """Of quantised weights. docs/adding-a-format.md explains the keys."""
+
+    name: str
+    code: int
+    # The weights in a block, or 0 if the caller chooses a multiple of `group`.
+    block: int
+    group: int
+    parts: Mapping[str, Part]
+    meaning: str
+    # The bytes of each, in the order of a file.
+    fields: Mapping[str, int]
+    table: tuple[int, ...] = ()
+    offset_sign: int = 0
+    ggml: int | None = None
+    quantize: bool = False
+
+    @property
+    def values(self) -> Sequence[int]:
+        """The integers that a code can stand for, before any zero point is taken off."""
+        code = self.parts["code"]
+        least = -(code.signed << code.bits - 1) - code.zero
+        return self.table or range(least, least + (1 << code.bits))
+
+
+@dataclass(frozen=True)
 class Step:
     """One step of the epilogue."""
 
@@ -192,6 +234,8 @@ class Group:
     isa: InstructionSet
     product: Product
     requests: tuple[Request, ...]
+    # All of the project's.
+    formats: tuple[Format, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -238,7 +282,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Tile:
-    """A function that the library exports."""
+    """A function that the library exports, or one for each of its formats."""
 
     op: str
     isa: InstructionSet
@@ -258,6 +302,8 @@ class Tile:
     # The same tile for a rhs that is streamed, and the rows of that which it reads at once.
     streaming_kernel: str | None = None
     pass_steps: int = 0
+    # If it has these, it is a function for each of these formats of weights, and none of its own name.
+    formats: tuple[str, ...] = ()
     # What only its architecture's back end reads, from the manifest.
     details: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
@@ -289,6 +335,7 @@ class Project:
     groups: tuple[Group, ...]
     # Those that only one operation takes, by its name. It keeps its entry if a build leaves them all out.
     own_products: Mapping[str, Mapping[str, Product]]
+    formats: tuple[Format, ...]
 
     def cpu_mask(self, features: Iterable[str]) -> int:
         """The bits of cpu_data that stand for them."""

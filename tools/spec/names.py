@@ -23,6 +23,10 @@ def streaming(kernel: Named) -> str:
     return f"{kernel.name}_streaming"
 
 
+def in_format(tile: Named, format_name: str) -> str:
+    return f"{tile.name}_{format_name.lower()}"
+
+
 def peak(types: str, atom: str, isa: str) -> str:
     return f"tw_peak_{types}_{atom}_{isa}"
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tools.paths import ROOT, shown
 
-from . import cores, cpus, documents, migration, type_tables
+from . import cores, cpus, documents, formats, migration, type_tables
 from .documents import Document
 from .model import Atom, Group, InstructionSet, Options, Project, Request, Shape, SpecError, Step
 
@@ -73,11 +73,12 @@ class Catalog:
         self._tables = [self._document(path, "types") for path in files if path.stem == "types"]
         self._epilogue = self._document(ROOT / "ukernels/epilogue.yaml", "epilogue")
         self._spec_files = [path for path in files if path not in self._read]
-        migration.make_room(self._document(ROOT / "ukernels/types.yaml", "types"), self._tables)
+        migration.make_room([each for each in self._tables if self.is_in_tree(each.path)], self._tables)
         self.elements = type_tables.elements(self._tables)
         sections = type_tables.products(self._tables, self.elements)
         self.every_product = {name: each for section in sections.values() for name, each in section.items()}
         self.products, self._own_products = sections.pop("products"), sections
+        self.formats = formats.read(self._tables)
         described = [path for root in self._roots for path in _yaml_files(root, "*/arch.*")]
         self._arch_files = _by_name(((path.parent.name, path) for path in described), "an architecture")
         self.architectures = {
@@ -261,7 +262,12 @@ class Catalog:
                     raise spec.error(["tiles"], f"{arch} has more than {MOST_TILES} tiles; list fewer")
                 requests.setdefault((isa, name), {}).setdefault((request.op, request.shape), request)
         return [
-            Group(self.instruction_set(arch, isa), self.every_product[name], tuple(wanted.values()))
+            Group(
+                self.instruction_set(arch, isa),
+                self.every_product[name],
+                tuple(wanted.values()),
+                self.formats,
+            )
             for (isa, name), wanted in requests.items()
         ]
 
@@ -284,7 +290,7 @@ class Catalog:
         own_products = {
             op: left for (op, whole), left in zip(self._own_products.items(), own, strict=True) if whole
         }
-        return Project(arch, facts, self.elements, products, steps, groups, own_products)
+        return Project(arch, facts, self.elements, products, steps, groups, own_products, self.formats)
 
 
 @functools.cache

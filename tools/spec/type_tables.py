@@ -10,14 +10,14 @@ from .model import Element, Product
 _Entry = tuple[Document, tuple[str, str], dict[str, Any]]
 
 
-def _entries(tables: Sequence[Document], *sections: str) -> Iterator[_Entry]:
+def entries_of(tables: Sequence[Document], *sections: str) -> Iterator[_Entry]:
     """Those of sections that share their names and codes, of which none may be used twice."""
     users: dict[tuple[str, object], str] = {}
     for table in tables:
         for section in sections:
             for name, facts in table.value.get(section, {}).items():
-                for key, value in ({"name": name} | facts).items():
-                    if key in ("name", "code", "query"):
+                for key, value in ({"name": name.lower()} | facts).items():
+                    if key in ("name", "code", "query", "ggml"):
                         if user := users.get((key, value)):
                             raise table.error(
                                 (section, name), f"has the same {key} as {user}; choose another"
@@ -27,7 +27,7 @@ def _entries(tables: Sequence[Document], *sections: str) -> Iterator[_Entry]:
 
 
 def elements(tables: Sequence[Document]) -> dict[str, Element]:
-    entries = list(_entries(tables, "elements"))
+    entries = list(entries_of(tables, "elements"))
     found = {
         name: Element(name, **{**facts, "exact": tuple(facts.get("exact", ()))})
         for _, (_, name), facts in entries
@@ -44,7 +44,7 @@ def elements(tables: Sequence[Document]) -> dict[str, Element]:
 def products(tables: Sequence[Document], known: dict[str, Element]) -> dict[str, dict[str, Product]]:
     """By section: `products`, which any operation may take, and each operation's own."""
     found: dict[str, dict[str, Product]] = {section: {} for section in ("products", *operations())}
-    entries = list(_entries(tables, *found))
+    entries = list(entries_of(tables, *found))
     for table, keys, facts in entries:
         section, name = keys
         parts = facts.get("elements") or re.findall(r"[a-z]+\d+", name)

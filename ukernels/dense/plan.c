@@ -152,9 +152,7 @@ TW_INLINE void lay_out_scratch(tw_plan *plan, subject s) {
 TW_INLINE bool covers(const tw_tuned *tuned, const tw_request *request) {
   const bool has_rhs =
       tuned->rhs_layout == request->rhs_layout || (tuned->rhs_layout == TW_ROW_MAJOR && tw_has_rhs_rows(request));
-  return tuned->lhs_layout == request->lhs_layout && has_rhs &&
-         tuned->m_above < request->m && request->m <= tuned->m_most && tuned->n_above < request->n &&
-         request->n <= tuned->n_most && tuned->k_above < request->k && request->k <= tuned->k_most;
+  return tuned->lhs_layout == request->lhs_layout && has_rhs && tw_covers_sizes(tuned, request);
 }
 
 // The first tuned choice that covers the request and gives the right result.

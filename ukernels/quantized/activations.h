@@ -1,55 +1,112 @@
-// A group of one row of lhs, as a quantised kernel reads it.
+// A span of a tile's rows of lhs, as its kernel reads them.
+//
+// Floats lie row by row. Integers do too, except that the rows of one atom take turns, K0 bytes each. After them come
+// words: each row's scale, then for each run the rows' corrections, then for each sub-block the rows' sums.
 #ifndef TW_QUANTIZED_ACTIVATIONS_H
 #define TW_QUANTIZED_ACTIVATIONS_H
 
-#include "quantized/format.h"
+#include "quantized/tile.h"
 
-typedef TW_VECTOR(float, TW_GROUP) tw_activations;
+// Rows are converted this many elements at a time.
+enum { TW_CHUNK = 16 };
+typedef TW_VECTOR(int32_t, TW_CHUNK) tw_chunk;
 
-typedef struct {
-  float values[TW_GROUP];
-} tw_float_group;
-
-typedef struct {
-  int8_t values[TW_GROUP];
-  float scale;
-  // Added to a sum over the weights' codes, this makes it a sum over the codes less the zero code.
-  int32_t correction;
-} tw_integer_group;
-
-// Writes a tw_float_group or a tw_integer_group.
-typedef void tw_group_writer(void *group, const tw_activations *values, int bits);
-
-TW_INLINE void tw_write_float_group(void *group, const tw_activations *values, int bits) {
-  TW_STORE(float, group, *values);
+// These give places in bytes. `k` counts from the start of the span.
+TW_INLINE tw_index tw_lhs_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
+  if (!tile->rounds_lhs) return (row * format->group + k) * sizeof(float);
+  return row / tile->atom_m * tile->atom_m * tw_span(tile, format) + row % tile->atom_m * tile->atom_k + k * tile->atom_m;
 }
 
-// Values stay within ±127, which the atoms rely on. A NaN or an infinity makes the scale NaN.
-TW_INLINE void tw_write_integer_group(void *to, const tw_activations *values, int bits) {
-  tw_integer_group *group = to;
+TW_INLINE tw_index tw_scale_place(const tw_quantized_tile *tile, const tw_format *format, int row) {
+  return tile->height * tw_span(tile, format) + row * sizeof(float);
+}
+
+// Added to a run's sum over the codes, a correction makes it a sum over the values.
+TW_INLINE tw_index tw_correction_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
+  const tw_index before = tw_corrects(tile, format) ? tw_quotient(k, tw_run(tile, format)) : 0;
+  return tw_scale_place(tile, format, row + tile->height) + before * tile->height * sizeof(int32_t);
+}
+
+// The sum of a sub-block's rounded activations, with their scale, is what its offset multiplies.
+TW_INLINE tw_index tw_sum_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
+  const tw_index before = tw_has_offsets(format) ? tw_quotient(k, tw_sub_block(format)) : 0;
+  return tw_correction_place(tile, format, row, tw_span(tile, format)) + before * tile->height * sizeof(float);
+}
+
+TW_INLINE tw_index tw_lhs_span_bytes(const tw_quantized_tile *tile, const tw_format *format) {
+  return tile->rounds_lhs ? tw_sum_place(tile, format, 0, tw_span(tile, format))
+                          : tw_lhs_place(tile, format, tile->height, 0);
+}
+
+TW_INLINE void tw_write_floats(const tw_quantized_tile *tile, const tw_format *format, char *to, int row,
+                               const float *from) {
+  TW_UNROLLED
+  for (int k = 0; k < format->group; k += TW_CHUNK) {
+    TW_STORE(float, to + tw_lhs_place(tile, format, row, k), TW_LOAD(float, TW_CHUNK, from + k));
+  }
+}
+
+TW_INLINE float tw_largest_size(const float *from, int count) {
   // As integers, the sizes of floats keep their order, with NaN on top.
-  const float largest = __builtin_bit_cast(float, __builtin_reduce_max(TW_AS(int32_t, *values) & INT32_MAX));
-  float scale = largest * (1.0f / 127);
-  float inverse;
-  tw_activations steps = *values;
+  tw_chunk largest = 0;
+  TW_UNROLLED
+  for (int k = 0; k < count; k += TW_CHUNK) {
+    largest = __builtin_elementwise_max(largest, TW_LOAD(int32_t, TW_CHUNK, from + k) & INT32_MAX);
+  }
+  return __builtin_bit_cast(float, __builtin_reduce_max(largest));
+}
+
+TW_INLINE uint32_t tw_correction(const tw_quantized_tile *tile, const tw_format *format, const tw_chunk *sums) {
+  if (!tile->sums_pairs) return -format->zero * __builtin_reduce_add(*sums);
+  const __auto_type halves = sums->lo + sums->hi;
+  const __auto_type step = halves.lo + halves.hi;
+  return TW_AS(uint32_t, TW_CAST(int16_t, (step.even + step.odd) * -format->zero))[0];
+}
+
+// A NaN or an infinity makes the scale NaN.
+TW_INLINE void tw_write_integers(const tw_quantized_tile *tile, const tw_format *format, char *to, int row,
+                                 const float *from) {
+  const int span = tw_span(tile, format), run = tw_run(tile, format), sub_block = tw_sub_block(format);
+  const float largest = tw_largest_size(from, span);
+  float scale = largest * (1.0f / TW_LARGEST_ACTIVATION), boost = 1;
   if (__builtin_expect(scale < __FLT_MIN__, false)) {
     // A subnormal scale has few digits, so it is rounded up, and its inverse may overflow. It stays zero if the
     // CPU flushes subnormals.
     if (largest > 0) scale += __FLT_DENORM_MIN__;
     if (scale == 0) scale = __FLT_MIN__;
-    steps *= 0x1p32f;
-    inverse = 1 / (scale * 0x1p32f);
-  } else {
-    inverse = 1 / scale;
+    boost = 0x1p32f;
   }
-  const __auto_type rounded = TW_AS(int32_t, steps * inverse + 0x1.8p23f) - 0x4b400000;
-  TW_STORE(int8_t, group->values, TW_CAST(int8_t, TW_CLAMP(rounded, INT8_MIN, INT8_MAX)));
-  group->scale = scale + (largest - largest);
-  group->correction = -TW_ZERO_CODE(bits) * __builtin_reduce_add(rounded);
+  const float inverse = 1 / (scale * boost);
+  scale += largest - largest;
+  *(float *)(to + tw_scale_place(tile, format, row)) = scale;
+  TW_ROLLED
+  for (tw_index first = 0; first < span; first += sub_block) {
+    tw_chunk run_sums = 0, sums = 0;
+    TW_UNROLLED
+    for (int q = 0; q < sub_block; q += TW_CHUNK) {
+      const tw_index k = first + q;
+      const __auto_type steps = TW_LOAD(float, TW_CHUNK, from + k) * boost;
+      const tw_chunk rounded = TW_AS(int32_t, steps * inverse + 0x1.8p23f) - 0x4b400000;
+      const __auto_type bytes = TW_CAST(int8_t, TW_CLAMP(rounded, INT8_MIN, INT8_MAX));
+      if (tile->atom_m == 1) {
+        TW_STORE(int8_t, to + tw_lhs_place(tile, format, row, k), bytes);
+      } else {
+        TW_STORE(int8_t, to + tw_lhs_place(tile, format, row, k), bytes.lo);
+        TW_STORE(int8_t, to + tw_lhs_place(tile, format, row, k + TW_CHUNK / 2), bytes.hi);
+      }
+      run_sums += rounded, sums += rounded;
+      if (tw_corrects(tile, format) && (q + TW_CHUNK) % run == 0) {
+        *(uint32_t *)(to + tw_correction_place(tile, format, row, k)) = tw_correction(tile, format, &run_sums);
+        run_sums = 0;
+      }
+    }
+    if (tw_has_offsets(format)) *(float *)(to + tw_sum_place(tile, format, row, first)) = __builtin_reduce_add(sums) * scale;
+  }
 }
 
 // The scalar meaning of an integer atom: in each word, the sum of four products of signed bytes.
-#define TW_BYTE_PRODUCT(lhs, rhs, index) (TW_SIGNED_FIELD(lhs, 8 * index, 8) * TW_SIGNED_FIELD(rhs, 8 * index, 8))
+#define TW_SIGNED_BYTE(words, index) (TW_AS(int32_t, (words) << (24 - 8 * index)) >> 24)
+#define TW_BYTE_PRODUCT(lhs, rhs, index) (TW_SIGNED_BYTE(lhs, index) * TW_SIGNED_BYTE(rhs, index))
 #define TW_DOT_BYTES(lhs, rhs) \
   (TW_BYTE_PRODUCT(lhs, rhs, 0) + TW_BYTE_PRODUCT(lhs, rhs, 1) + TW_BYTE_PRODUCT(lhs, rhs, 2) + \
    TW_BYTE_PRODUCT(lhs, rhs, 3))

@@ -1,81 +1,102 @@
 // The layout of block-quantised weights, version 1. It is the same on every CPU.
 //
-//   weights = panel...           16 columns each
+//   weights = panel...        16 columns each
 //   panel   = block...
-//   block   = 16 bf16 scales, group...
-//   group   = line...            32 of the depth
-//   line    = 16 words           one for each column
+//   block   = header, line...
+//   header  = 16 scales, then any offsets or zero points, then for each sub-block its subscales and suboffsets
+//   line    = 16 words        one for each column
 //
-// A weight is (code - 2^(bits - 1)) * scale. The bytes of a word hold four codes that follow each
-// other in depth. With 4-bit codes, those are the low halves, and the next four are the high halves.
+// A step is four weights down a column, one in each byte of its words. That byte of line after line is a stream of
+// bits, from the lowest up, in which the code of step s starts at bit s * bits.
 #ifndef TW_QUANTIZED_FORMAT_H
 #define TW_QUANTIZED_FORMAT_H
 
 #include "kernel.h"
 
-enum { TW_PANEL = TW_QUANTIZED_PANEL, TW_GROUP = TW_QUANTIZED_GROUP };
-enum { TW_LINE_BYTES = 4 * TW_PANEL, TW_SCALES_BYTES = 2 * TW_PANEL };
+enum { TW_PANEL = TW_QUANTIZED_PANEL, TW_GROUP = TW_QUANTIZED_GROUP, TW_STEP = 4, TW_LINE_BYTES = TW_STEP * TW_PANEL };
 
-#define TW_ZERO_CODE(bits) (1 << ((bits) - 1))
-#define TW_GROUP_BYTES(bits) (TW_GROUP * TW_PANEL * (bits) / 8)
-// Where a word keeps the code that is `index` deep in its line.
-#define TW_CODE_SHIFT(bits, index) ((index) % 4 * 8 + (index) / 4 * (bits))
+typedef enum { TW_NO_REAL, TW_REAL_F32, TW_REAL_F16, TW_REAL_BF16, TW_REAL_U8, TW_REAL_E8 } tw_real_type;
 
-// Four codes of each word as unsigned bytes, from `index` on.
-#define TW_CODE_BYTES(words, bits, index) \
-  ((words) >> TW_CODE_SHIFT(bits, index) & 0x01010101u * ((1u << (bits)) - 1))
-// The same as signed bytes, less the zero code.
-#define TW_CENTRED_BYTES(words, bits, index) \
-  TW_AS(uint32_t, TW_AS(uint8_t, TW_CODE_BYTES(words, bits, index)) - (uint8_t)TW_ZERO_CODE(bits))
-// One code of each word, less the zero code. `top_bits` is from tw_top_bits.
-#define TW_CENTRED_CODE(words, top_bits, bits, index) \
-  TW_SIGNED_FIELD((words) ^ (top_bits), TW_CODE_SHIFT(bits, index), bits)
-#define TW_SIGNED_FIELD(words, shift, bits) (TW_AS(int32_t, (words) << (32 - (shift) - (bits))) >> (32 - (bits)))
-
-#define TW_LOAD_SCALES(lanes, address) TW_BF16_TO_F32(TW_LOAD(uint16_t, lanes, address))
-
-// Flipping these makes a word's codes two's complement. If LLVM could see the constant, it would flip
-// each code after its shifts, and not each word once.
-TW_INLINE uint32_t tw_top_bits(int bits) {
-  const volatile uint32_t top_bits = UINT32_MAX / ((1u << bits) - 1) * TW_ZERO_CODE(bits);
-  return top_bits;
-}
-
-TW_INLINE bool tw_is_block(tw_index block) { return block > 0 && block % TW_GROUP == 0; }
-
-TW_INLINE tw_index tw_panel_bytes(tw_index depth, tw_index block, int bits) {
-  return tw_ceil_div(depth, block) * TW_SCALES_BYTES + tw_ceil_div(depth, TW_GROUP) * TW_GROUP_BYTES(bits);
-}
-
-// Goes down some panels that lie side by side, a group at a time.
+// One number for each column of a block. A place counts bytes from the start of the header.
 typedef struct {
-  const char *codes, *scales;
-  tw_index groups_left, groups_per_block;
+  tw_real_type type;
+  int place;
+} tw_real_part;
+
+// An integer for each column of a sub-block: (some bits of a byte ^ flip) - zero. It has no bits if there is none.
+typedef struct {
+  int bits, place, shift, flip, zero;
+} tw_sub_part;
+
+// A weight is scale * subscale * (value - zero_point) + offset_sign * offset * suboffset, of the parts that it has.
+typedef struct {
+  // The unsigned code is its bits ^ flip, or what the table has for them. The value is that less `zero`.
+  int bits, flip, zero, has_table;
+  uint8_t table[16];
+  int largest;  // the greatest size of a value
+  int block;    // or 0 if the caller chooses
+  int group;    // the depth that is read at a time, and that K is padded to
+  int sub_block, sub_bytes, header_bytes, offset_sign;
+  tw_real_part scale, offset, zero_point;
+  tw_sub_part subscale, suboffset;
+} tw_format;
+
+// Rotates the word at `source` in a file's block to the left, and puts the bits of `mask` into the column's cell, among
+// 16 of `size` bytes at `place` in the panel's block. A list ends with a mask of zero.
+typedef struct {
+  uint16_t source, place;
+  uint8_t size, rotation;
+  uint32_t mask;
+} tw_move;
+
+// These give null if the flags name no such format.
+const tw_format *tw_format_of(uint32_t flags);
+const tw_format *tw_quantizing_format(uint32_t flags);
+const tw_move *tw_moves_of(uint32_t flags, tw_index *file_bytes);
+
+TW_INLINE bool tw_has_offsets(const tw_format *format) { return format->offset.type || format->zero_point.type; }
+
+TW_INLINE tw_index tw_block_of(const tw_format *format, tw_index chosen) { return format->block ?: chosen; }
+
+// Whether weights of this depth can have the format.
+TW_INLINE bool tw_has_blocks(const tw_format *format, tw_index depth, tw_index chosen) {
+  return format->block ? depth % format->block == 0 : chosen > 0 && chosen % format->group == 0;
+}
+
+// Of a panel, for a whole number of groups.
+TW_INLINE tw_index tw_code_bytes(const tw_format *format, tw_index depth) {
+  return depth * (TW_PANEL / 8) * format->bits;
+}
+
+TW_INLINE tw_index tw_panel_bytes(const tw_format *format, tw_index depth, tw_index block) {
+  const tw_index blocks = depth ? tw_quotient(depth - 1, block) + 1 : 0;
+  return blocks * format->header_bytes + tw_code_bytes(format, tw_round_up(depth, format->group));
+}
+
+// Goes down some panels that lie side by side.
+typedef struct {
+  const char *codes, *header;
+  tw_index depth, block;  // the first is within the block
   tw_index panel_stride, last_panel;
 } tw_cursor;
 
-TW_INLINE void tw_next_group(tw_cursor *cursor, int bits) {
-  cursor->codes += TW_GROUP_BYTES(bits);
-  if (--cursor->groups_left) return;
-  cursor->scales = cursor->codes;
-  cursor->codes += TW_SCALES_BYTES;
-  cursor->groups_left = cursor->groups_per_block;
+// `k` is a multiple of `stride`, the depth by which the cursor will move.
+TW_INLINE tw_cursor tw_cursor_at(const tw_format *format, const char *panel, tw_index block, tw_index k, int stride) {
+  const tw_index before = tw_quotient(k, block), depth = block == stride ? 0 : k - before * block;
+  const char *header = panel + before * format->header_bytes + tw_code_bytes(format, k - depth);
+  return (tw_cursor){header + format->header_bytes + tw_code_bytes(format, depth), header, depth, block};
 }
 
-typedef TW_VECTOR(float, TW_PANEL) tw_panel_row;
-
-// The weights of row `k` of a panel. Call it for each row in turn: it moves the cursor on.
-TW_INLINE void tw_decode_row(tw_panel_row *weights, tw_cursor *cursor, uintptr_t k, int bits) {
-  const int line_depth = 32 / bits;
-  const __auto_type line = TW_LOAD(uint32_t, TW_PANEL, cursor->codes + k % TW_GROUP / line_depth * TW_LINE_BYTES);
-  *weights = TW_CAST(float, TW_CENTRED_CODE(line, tw_top_bits(bits), bits, (int)(k % line_depth))) *
-             TW_LOAD_SCALES(TW_PANEL, cursor->scales);
-  if (k % TW_GROUP == TW_GROUP - 1) tw_next_group(cursor, bits);
+TW_INLINE void tw_advance(tw_cursor *cursor, const tw_format *format, int stride) {
+  cursor->codes += tw_code_bytes(format, stride);
+  if (cursor->block != stride && (cursor->depth += stride) < cursor->block) return;
+  cursor->header = cursor->codes, cursor->depth = 0;
+  cursor->codes += format->header_bytes;
 }
 
 // A tile that reaches past the last panel reads that one again.
-TW_INLINE tw_index tw_panel_offset(const tw_cursor *cursor, tw_index panel) {
-  return panel ? tw_min(panel, cursor->last_panel) * cursor->panel_stride : 0;
+TW_INLINE tw_index tw_panel_offset(const tw_cursor *cursor, int column) {
+  return column < TW_PANEL ? 0 : tw_min(column / TW_PANEL, cursor->last_panel) * cursor->panel_stride;
 }
 
 #endif

@@ -27,19 +27,28 @@ void tw_plan_quantized(tw_plan *result, const tw_request *given, const tw_facts 
   for (tw_index lower = 0; lower < tallest; ++lower) {
     if (!tw_covers_rows(facts->kernels[lower].m0, request.m)) number = lower + 1;
   }
+  const tw_tuned *tuned = NULL;
+  TW_UNROLLED
+  for (tw_index entry = 0; entry < facts->tuned_count; ++entry) {
+    if (!tuned && tw_covers_sizes(&facts->tuned[entry], &request)) tuned = &facts->tuned[entry];
+  }
+  if (tuned) number = tuned->choice.kernel;
+  const tw_index kc = tuned && tuned->choice.kc ? tuned->choice.kc : TW_WHOLE;
   const tw_kernel_facts *kernel = &facts->kernels[number];
+  const bool stages = kernel->m0 == facts->kernels[tallest].m0;
   tw_plan plan = {
-      .choice = {.kernel = number, .strategy = number == tallest ? TW_BY_PACKED : TW_BY_DIRECT},
+      .choice = {.kernel = number, .strategy = stages ? TW_BY_PACKED : TW_BY_DIRECT, .kc = kc, .nc = TW_WHOLE},
       .variant = number,
-      .blocks = {.mc = TW_WHOLE, .nc = TW_WHOLE, .kc = TW_WHOLE},
+      .blocks = {.mc = TW_WHOLE, .nc = TW_WHOLE, .kc = kc},
       .packs_lhs = true,
-      .packs_rhs = number == tallest,
+      .packs_rhs = stages,
       .scratch = TW_MOST_SCRATCH,
       .cycles = tw_cycles_of(ticks(&request, kernel)),
-      .kernel_reason = number == tallest ? "no lower tile of the fastest instruction set covers the rows"
-                                         : "it is the lowest tile of the fastest instruction set that covers the rows",
-      .reason = number == tallest ? "the tallest tile takes any number of rows, which share strips of decoded weights"
-                                  : "one tile covers all the rows, so it decodes the weights in registers",
+      .kernel_reason = tuned    ? "the tuning file chose it"
+                       : stages ? "no lower tile of the fastest instruction set covers the rows"
+                                : "it is the lowest tile of the fastest instruction set that covers the rows",
+      .reason = stages ? "the tallest tile takes any number of rows, which share strips of decoded weights"
+                       : "a lower tile decodes the weights in registers",
   };
   // Each part of N converts lhs again, and each part of M decodes the weights again.
   const tw_index slowest = 2 * plan.cycles;

@@ -4,13 +4,12 @@
 #include "quantized/format.h"
 #include "select.h"
 
-int32_t tw_matmul_quantized(const float *lhs, tw_index lhs_stride, const void *weights, void *out,
-                            tw_index out_stride, tw_index M, tw_index N, tw_index K, tw_index block, uint32_t flags,
-                            const tw_epilogue *epilogue, void *scratch, tw_index scratch_size,
-                            const uint64_t *cpu_data) {
-  tw_quantized_kernel *kernel = tw_select_quantized(flags & TW_TYPE_MASK, M, cpu_data[0]);
+TW_INLINE int32_t multiply(tw_quantized_kernel *kernel, const tw_format *format, const float *lhs, tw_index lhs_stride,
+                           const void *weights, void *out, tw_index out_stride, tw_index M, tw_index N, tw_index K,
+                           tw_index block, uint32_t flags, const tw_epilogue *epilogue, void *scratch,
+                           tw_index scratch_size) {
   const uint32_t out_element = TW_OUTPUT_OF(flags) ? TW_OUTPUT_OF(flags) : TW_F32;
-  if (!kernel || !tw_is_block(block) || scratch_size < TW_QUANTIZED_LEAST_SCRATCH) return TW_REFUSED;
+  if (!kernel || !format || !tw_has_blocks(format, K, block)) return TW_REFUSED;
   if (!tw_can_store(TW_F32, out_element, flags)) return TW_REFUSED;
   if (M < 0 || N < 0 || K < 0) return TW_REFUSED;
   if (M == 0 || N == 0) return 0;
@@ -31,6 +30,25 @@ int32_t tw_matmul_quantized(const float *lhs, tw_index lhs_stride, const void *w
   tw_copy_epilogue(&region.output.epilogue, epilogue, flags);
   kernel(&region, block, (flags & TW_EPILOGUE_MASK) | TW_OUTPUT(out_element));
   return 0;
+}
+
+// This one stands apart so that flags which are no constant bring in the kernels of two formats, and not of all.
+int32_t tw_matmul_quantized(const float *lhs, tw_index lhs_stride, const void *weights, void *out,
+                            tw_index out_stride, tw_index M, tw_index N, tw_index K, tw_index block, uint32_t flags,
+                            const tw_epilogue *epilogue, void *scratch, tw_index scratch_size,
+                            const uint64_t *cpu_data) {
+  if (scratch_size < TW_QUANTIZED_LEAST_SCRATCH) return TW_REFUSED;
+  return multiply(tw_select_quantized(flags, M, cpu_data[0]), tw_quantizing_format(flags), lhs, lhs_stride, weights, out,
+                  out_stride, M, N, K, block, flags, epilogue, scratch, scratch_size);
+}
+
+int32_t tw_matmul_imported(const float *lhs, tw_index lhs_stride, const void *weights, void *out, tw_index out_stride,
+                           tw_index M, tw_index N, tw_index K, tw_index block, uint32_t flags,
+                           const tw_epilogue *epilogue, void *scratch, tw_index scratch_size,
+                           const uint64_t *cpu_data) {
+  if (scratch_size < TW_IMPORTED_LEAST_SCRATCH) return TW_REFUSED;
+  return multiply(tw_select_imported(flags, M, cpu_data[0]), tw_format_of(flags), lhs, lhs_stride, weights, out,
+                  out_stride, M, N, K, block, flags, epilogue, scratch, scratch_size);
 }
 
 void tw_quantized_workgroup(const tw_problem *p, tw_index id, tw_index count, char *scratch, const tw_facts *facts,
@@ -55,6 +73,7 @@ void tw_quantized_workgroup(const tw_problem *p, tw_index id, tw_index count, ch
           .scratch = scratch,
           .scratch_size = TW_MOST_SCRATCH,
           .l2_size = tw_l2(facts->core),
+          .kc = p->blocks.kc < TW_WHOLE ? p->blocks.kc : 0,
           .interrupt = p->interrupt,
       };
       if (p->addend) {

@@ -11,19 +11,18 @@ typedef struct {
   const char *rhs;  // the first of the panels
   tw_output output;
   char *scratch;
-  tw_index scratch_size;  // TW_QUANTIZED_LEAST_SCRATCH or more
+  tw_index scratch_size;  // at least what the format's entry point asks for
   tw_index l2_size;       // or 0 if the core is unknown
+  tw_index kc;            // the most depth in a block, or 0 for the rules' choice
   tw_interrupt *interrupt;  // may be null
 } tw_quantized_region;
 
 // `flags` is as for a tw_kernel. It and `block` are scalars so that the linker can fold them.
 typedef void tw_quantized_kernel(const tw_quantized_region *region, tw_index block, uint32_t flags);
 
-// The kernel for a product with this many rows, or null if `types` is no quantised product.
-tw_quantized_kernel *tw_select_quantized(uint32_t types, tw_index rows, uint64_t cpu);
-
-// The bits of a weight's code, or 0 if `types` is no quantised product.
-int tw_quantized_bits(uint32_t types);
+// The kernel for the flags of tw_matmul_quantized or tw_matmul_imported, and so many rows. Null if there is none.
+tw_quantized_kernel *tw_select_quantized(uint32_t flags, tw_index rows, uint64_t cpu);
+tw_quantized_kernel *tw_select_imported(uint32_t flags, tw_index rows, uint64_t cpu);
 
 // A product runs on the lowest tile for which this holds, or else on the tallest.
 TW_INLINE bool tw_covers_rows(tw_index height, tw_index rows) { return rows <= height; }

@@ -174,7 +174,7 @@ class Linked(Compiled):
         """`linked` is the source, before any folding, beside its candidates from the library."""
         library = self._state.library
         types = {library.tiles[name].types for name in self.tiles}
-        tiles = [name for name, tile in library.tiles.items() if tile.types in types]
+        tiles = [name for name, tile in library.tile_of.items() if tile.types in types]
         candidates = self._state.pieces | {library.piece_of[name] for name in (*library.entry_points, *tiles)}
         with llvm.LOCK:
             module = LinkState(self._source, self.target).module

@@ -5,55 +5,57 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tilewright.compiler import jit
-from tilewright.library import Product, library_for
+from tilewright.library import library_for
 from tilewright.machine.target import Target
-from tilewright.runtime import dtypes, native
+from tilewright.runtime import native
 from tilewright.runtime.native import Array
+
+from .formats import Format, panel_columns
 
 # Matrices are converted in strips of about this many elements, which bounds both the copy of one
 # that has another type, and the wait for Ctrl-C.
 _STRIP = 1 << 22
 
-
-def extent(part: str) -> int:
-    """The columns of a "panel", or the depth of a "group"."""
-    return int(library_for(Target.host()).operations["quantized"][part])
+Shape = tuple[int, int]
 
 
-def _entry(symbol: str, product: Product) -> Callable[..., int]:
-    return jit.specialised(Target.host(), symbol, product.code)
+def _entry(symbol: str, format: Format) -> Callable[..., int]:
+    return jit.specialised(Target.host(), symbol, format.flag)
 
 
-def panels_shape(shape: tuple[int, int], product: Product, block: int) -> tuple[int, int]:
-    """How many panels a K×N matrix has, and the bytes of each."""
-    (k, n), panel = shape, extent("panel")
-    return -(-n // panel), _entry("tw_quantized_size", product)(panel, k, block)
+def panels_shape(shape: Shape, format: Format, block: int) -> Shape:
+    """How many panels a K×N matrix has, and the bytes of each: -1 if it cannot have this format."""
+    (k, n), panel = shape, panel_columns(library_for(Target.host()))
+    return -(-n // panel), _entry("tw_quantized_size", format)(panel, k, block)
 
 
-def _strips(
-    panels: Array, shape: tuple[int, int], product: Product, block: int
-) -> Iterator[tuple[slice, slice, int]]:
+def _empty(shape: Shape, format: Format, block: int) -> Array:
+    return native.aligned_empty(panels_shape(shape, format, block), np.dtype(np.uint8))
+
+
+def _strips(panels: Array, shape: Shape, format: Format, block: int) -> Iterator[tuple[slice, slice, int]]:
     """The rows, the columns and the address in `panels` of each strip: whole panels, or blocks of one."""
-    (k, n), panel = shape, extent("panel")
+    (k, n), panel = shape, panel_columns(library_for(Target.host()))
     if not k:
         return
     width = max(_STRIP // (k * panel), 1) * panel
     height = -(-_STRIP // (panel * block)) * block
     for column in range(0, n, width):
         for row in range(0, k, height):
-            start = panels[column // panel].ctypes.data + panels_shape((row, panel), product, block)[1]
-            yield slice(row, row + height), slice(column, column + width), start
+            start = panels[column // panel].ctypes.data + panels_shape((row, panel), format, block)[1]
+            yield slice(row, min(row + height, k)), slice(column, column + width), start
 
 
-def encode(matrix: Array, product: Product, block: int) -> Array:
+def encode(matrix: Array, format: Format, block: int) -> Array:
     """The panels of a matrix of any real type, as rows of bytes."""
     k, n = matrix.shape
-    panels = native.aligned_empty(panels_shape((k, n), product, block), np.dtype(np.uint8))
-    for rows, columns, to in _strips(panels, (k, n), product, block):
+    panels = _empty((k, n), format, block)
+    quantize = jit.specialised(Target.host(), "tw_quantize_rhs", next(iter(format.products.values())).code)
+    for rows, columns, to in _strips(panels, (k, n), format, block):
         with np.errstate(over="ignore"):
-            strip = np.require(matrix[rows, columns], dtypes.dtype_of(product.sum), "A")
+            strip = np.require(matrix[rows, columns], np.float32, "A")
         strides = (stride // strip.itemsize for stride in strip.strides)
-        if _entry("tw_quantize_rhs", product)(strip.ctypes.data, *strides, to, *strip.shape[::-1], block):
+        if quantize(strip.ctypes.data, *strides, to, *strip.shape[::-1], block):
             row, column = np.unravel_index(np.argmax(np.abs(strip)), strip.shape)
             row, column = row + rows.start, column + columns.start
             raise ValueError(
@@ -62,9 +64,35 @@ def encode(matrix: Array, product: Product, block: int) -> Array:
     return panels
 
 
-def decode(panels: Array, shape: tuple[int, int], product: Product, block: int) -> Array:
-    matrix = np.empty(shape, dtypes.dtype_of(product.sum))
-    for rows, columns, source in _strips(panels, shape, product, block):
+def from_file(data: Array, shape: Shape, format: Format) -> Array:
+    """The panels of N rows of a file's blocks."""
+    panels = _empty(shape, format, format.block)
+    for rows, columns, to in _strips(panels, shape, format, format.block):
+        first, end = (depth // format.block * format.file_bytes for depth in (rows.start, rows.stop))
+        strip = np.ascontiguousarray(data[columns, first:end])
+        _entry("tw_import_rhs", format)(
+            strip.ctypes.data, end - first, to, len(strip), rows.stop - rows.start
+        )
+    return panels
+
+
+def from_codes(codes: Array, scales: Array, zero_points: Array, format: Format, block: int) -> Array | None:
+    """The panels of K×N codes that are in range. None unless the format holds the float32 others exactly."""
+    k, n = codes.shape
+    panels = _empty((k, n), format, block)
+    for rows, columns, to in _strips(panels, (k, n), format, block):
+        strip = codes[rows, columns].astype(np.uint8, copy=False)
+        blocks = slice(rows.start // block, -(-rows.stop // block))
+        reals = [np.require(each[blocks, columns], None, ["C", "A"]) for each in (scales, zero_points)]
+        sources = (strip.ctypes.data, *strip.strides, *(each.ctypes.data for each in reals))
+        if _entry("tw_import_codes", format)(*sources, to, *strip.shape[::-1], block):
+            return None
+    return panels
+
+
+def decode(panels: Array, shape: Shape, format: Format, block: int) -> Array:
+    matrix = np.empty(shape, np.float32)
+    for rows, columns, source in _strips(panels, shape, format, block):
         strip = matrix[rows, columns]
-        _entry("tw_dequantize_rhs", product)(source, strip.ctypes.data, shape[1], *strip.shape[::-1], block)
+        _entry("tw_dequantize_rhs", format)(source, strip.ctypes.data, shape[1], *strip.shape[::-1], block)
     return matrix

@@ -2,14 +2,26 @@
 
 from collections.abc import Iterator
 
-from tilewright.library import library_for
+from tilewright.library import Library, library_for
+from tilewright.machine.architectures import look_up
 from tilewright.machine.cores import Core
 from tilewright.machine.target import Target
 from tilewright.ops.planner import Planner
 
+from .formats import Format, formats, look_up_format
 from .planning import QuantizedPlanner
 
 
+def named(types: str, library: Library) -> tuple[Format, str] | None:
+    """The format and the activations of `s8:Q4_K`, or of a product's name, which means its first format."""
+    activations, colon, name = types.partition(":")
+    if colon:
+        format = look_up_format(name.strip(), library)
+        return format, look_up("type of activations", activations.strip(), format.products)
+    every = ((each, *pair) for each in formats(library).values() for pair in each.products.items())
+    return next(((each, lhs) for each, lhs, product in every if product.name == types), None)
+
+
 def planners(types: str, target: Target, core: Core | None) -> Iterator[Planner]:
-    if product := library_for(target).products_of("quantized").get(types):
-        yield QuantizedPlanner.of(product, target, core=core)
+    if found := named(types, library_for(target)):
+        yield QuantizedPlanner.of(*found, target, core=core)

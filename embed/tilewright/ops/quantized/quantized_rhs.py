@@ -1,13 +1,13 @@
-"""`quantize_rhs`, and the object that it returns."""
+"""`quantize_rhs`, and the object that it and `import_rhs` return."""
 
 import functools
 import operator
 import sys
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from tilewright.library import Element, Product, library_for
+from tilewright.library import Element, library_for
 from tilewright.machine.cores import host_core
 from tilewright.machine.target import Target
 from tilewright.ops.weights import Form, Weights
@@ -16,54 +16,75 @@ from tilewright.runtime.native import Array
 from tilewright.stored_names import stored
 
 from . import codec
+from .formats import Format, formats, look_up_format
 from .planning import QuantizedPlanner
 
 FORMAT_VERSION = 1
 _LARGEST_BLOCK = 1 << 30
 
 
-def _product(bits: int, activations: str) -> Product:
-    products = library_for(Target.host()).products_of("quantized").values()
-    if not products:
+def host_formats() -> list[Format]:
+    if not (found := formats(library_for(Target.host()))):
         raise ValueError("this library was built without quantised products; build it without types=")
-    for name, given, known in (
-        ("bits", bits, [product.rhs.bits for product in products]),
-        ("activations", activations, [product.lhs.name for product in products]),
-    ):
-        if given not in known:
-            raise ValueError(f"{name} must be {' or '.join(map(repr, dict.fromkeys(known)))}, not {given!r}")
-    return next(p for p in products if (p.rhs.bits, p.lhs.name) == (bits, activations))
+    return list(found.values())
 
 
-def _checked_block(block: int) -> int:
+def _quantizing_format(bits: int) -> Format:
+    own = [each for each in host_formats() if each.quantize]
+    if bits not in (known := [each.bits for each in own]):
+        raise ValueError(f"bits must be {' or '.join(map(repr, dict.fromkeys(known)))}, not {bits!r}")
+    return own[known.index(bits)]
+
+
+def checked_block(block: int, group: int) -> int:
     if not isinstance(block, int | np.integer):
         raise TypeError(f"block must be an integer, not {block!r}")
-    group = codec.extent("group")
     if not 0 < block <= _LARGEST_BLOCK or block % group:
         raise ValueError(f"block must be a multiple of {group}, from {group} to 2**30, not {block}")
     return operator.index(block)
 
 
 @functools.cache
-def _form(product: Product, block: int) -> Form:
+def _form(format: Format, activations: str, block: int) -> Form:
     def planner(out: Element) -> QuantizedPlanner:
-        return QuantizedPlanner.of(product, Target.host(), out, host_core(), block)
+        return QuantizedPlanner.of(format, activations, Target.host(), out, host_core(), block)
 
+    product = format.product(activations)
     lhs = dtypes.dtype_of(product.sum)
     return Form(product, planner, lhs, f"quantised weights take {lhs}; convert it")
 
 
 @stored
 class QuantizedRhs(Weights):
-    """What `quantize_rhs` returns. It pickles, and its bytes are the same on every CPU."""
+    """What `quantize_rhs` and `import_rhs` return. It pickles, and its bytes are the same on every CPU."""
 
-    def __init__(self, panels: Array, shape: tuple[int, int], product: Product, block: int) -> None:
-        super().__init__(shape, _form(product, block), panels, panels.shape[1])
-        self._product, self._block = product, block
+    def __init__(
+        self, panels: Array, shape: tuple[int, int], format: Format, activations: str, block: int
+    ) -> None:
+        super().__init__(shape, _form(format, activations, block), panels, panels.shape[1])
+        self._format, self._activations, self._block = format, activations, block
+
+    @classmethod
+    def from_panels(
+        cls, data: Array, shape: tuple[int, int], format_name: str, activations: str, block: int
+    ) -> Self:
+        """From the flat bytes of stored weights, which are copied only if they start off a cache line."""
+        format = look_up_format(format_name, library_for(Target.host()))
+        (k, n), block = map(operator.index, shape), checked_block(block, format.group)
+        layout = codec.panels_shape((k, n), format, block)
+        fits = data.size == layout[0] * layout[1] and format.block in (0, block)
+        if not fits or min(k, n, *layout) < 0 or max(k, n) > sys.maxsize:
+            raise ValueError(f"these quantised weights are damaged: {data.size} bytes for a shape of {k, n}")
+        panels = native.aligned_copy(data) if data.ctypes.data % native.ALIGNMENT else data
+        return cls(panels.reshape(layout), (k, n), format, activations, block)
+
+    @property
+    def format(self) -> str:
+        return self._format.name
 
     @property
     def bits(self) -> int:
-        return self._product.rhs.bits
+        return self._format.bits
 
     @property
     def block(self) -> int:
@@ -71,7 +92,7 @@ class QuantizedRhs(Weights):
 
     @property
     def activations(self) -> str:
-        return self._product.lhs.name
+        return self._activations
 
     @property
     def nbytes(self) -> int:
@@ -79,22 +100,24 @@ class QuantizedRhs(Weights):
 
     def dequantize(self) -> Array:
         """The K×N matrix that products use, exactly."""
-        return codec.decode(self._panels, self.shape, self._product, self._block)
+        return codec.decode(self._panels, self.shape, self._format, self._block)
 
     def tobytes(self) -> bytes:
-        """The weights as `tw_matmul_quantized` takes them."""
+        """The weights as the C entry points take them."""
         return self._panels.tobytes()
 
+    def _kind(self) -> dict[str, Any]:
+        """Those that `quantize_rhs` writes go by their bits."""
+        name = {"bits": self.bits} if self._format.quantize else {"format": self.format}
+        return {**name, "block": self.block, "activations": self.activations}
+
     def __repr__(self) -> str:
-        return (
-            f"<quantized rhs {self.shape[0]}x{self.shape[1]}: "
-            f"bits={self.bits}, block={self.block}, activations={self.activations!r}>"
-        )
+        kind = ", ".join(f"{key}={value!r}" for key, value in self._kind().items())
+        return f"<quantized rhs {self.shape[0]}x{self.shape[1]}: {kind}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        options = {"bits": self.bits, "block": self.block, "activations": self.activations}
         stored = {"layout": self._panels.shape, "panels": self.tobytes()}
-        return {"version": FORMAT_VERSION, "shape": self.shape, **options, **stored}
+        return {"version": FORMAT_VERSION, "shape": self.shape, **self._kind(), **stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != FORMAT_VERSION:
@@ -102,15 +125,12 @@ class QuantizedRhs(Weights):
                 f"these quantised weights have format version {state['version']}; "
                 "upgrade Tilewright to read them"
             )
-        product, block = _product(state["bits"], state["activations"]), _checked_block(state["block"])
-        (k, n), data = state["shape"], np.frombuffer(state["panels"], np.uint8)
-        layout = codec.panels_shape((k, n), product, block)
-        fits = layout == state["layout"] and data.size == layout[0] * layout[1]
-        if not fits or min(k, n, *layout) < 0 or max(k, n) > sys.maxsize:
-            raise ValueError(f"these quantised weights are damaged: {data.size} bytes for a shape of {k, n}")
-        panels = native.aligned_empty(layout, data.dtype)
-        panels[...] = data.reshape(layout)
-        QuantizedRhs.__init__(self, panels, (k, n), product, block)
+        name = state.get("format") or _quantizing_format(state["bits"]).name
+        data = np.frombuffer(state["panels"], np.uint8)
+        loaded = self.from_panels(data, state["shape"], name, state["activations"], state["block"])
+        if loaded._panels.shape != state["layout"]:
+            raise ValueError(f"these quantised weights are damaged: their panels are {state['layout']}")
+        vars(self).update(vars(loaded))
 
     _values = dequantize
 
@@ -121,11 +141,12 @@ def quantize_rhs(b: Any, *, bits: int = 4, block: int = 32, activations: str = "
     Each `block` weights down a column share a scale, and each weight keeps `bits` bits: 4 or 8.
     With `activations="s8"`, a product rounds `a` to 8 bits as it goes, and multiplies integers.
     """
-    product, block = _product(bits, activations), _checked_block(block)
-    matrix = arrays.as_array("b", b)
+    format = _quantizing_format(bits)
+    format.product(activations)
+    block, matrix = checked_block(block, format.group), arrays.as_array("b", b)
     if matrix.ndim != 2:
         raise ValueError(f"b has shape {matrix.shape}; only a matrix can be quantised")
     if not np.can_cast(matrix.dtype, np.float64, "same_kind"):
         raise TypeError(f"b is {matrix.dtype}; only real numbers can be quantised")
     k, n = matrix.shape
-    return QuantizedRhs(codec.encode(matrix, product, block), (k, n), product, block)
+    return QuantizedRhs(codec.encode(matrix, format, block), (k, n), format, activations, block)

@@ -1,0 +1,68 @@
+"""The formats of quantised weights that a library has."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tilewright.library import Library, Product
+from tilewright.machine.architectures import look_up
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    # Its bits in a call's flags.
+    flag: int
+    # The number of its type in GGUF files.
+    ggml: int | None
+    # Of a code.
+    bits: int
+    # The weights in a block, or 0 if the caller chooses a multiple of `group`.
+    block: int
+    group: int
+    # Of a block in a file, and before the codes of a block in a panel.
+    file_bytes: int
+    header_bytes: int
+    # `quantize_rhs` writes it.
+    quantize: bool
+    # The type of each real number that a block has: its scale, and any offset or zero point.
+    reals: Mapping[str, str] = field(compare=False)
+    # Whose tiles serve it, by the type of the activations.
+    products: Mapping[str, Product] = field(compare=False)
+
+    def product(self, activations: str) -> Product:
+        if not isinstance(activations, str) or activations not in self.products:
+            known = " or ".join(map(repr, self.products))
+            raise ValueError(f"activations must be {known}, not {activations!r}")
+        return self.products[activations]
+
+    def types(self, activations: str) -> str:
+        """As `explain` and tuning files name its products."""
+        return f"{activations}:{self.name}"
+
+
+@functools.cache
+def formats(library: Library) -> dict[str, Format]:
+    """Those that it has tiles for."""
+    products = library.products_of("quantized")
+    return {
+        name: Format(
+            name,
+            **{key: facts[key] for key in ("flag", "ggml", "block", "group", "header_bytes", "quantize")},
+            bits=facts["parts"]["code"]["bits"],
+            file_bytes=sum(facts["fields"].values()),
+            reals={key: part["type"] for key, part in facts["parts"].items() if part["type"]},
+            products={lhs: products[product] for lhs, product in facts["products"].items()},
+        )
+        for name, facts in library.operations["quantized"]["formats"].items()
+        if facts["products"]
+    }
+
+
+def look_up_format(name: str, library: Library) -> Format:
+    """In any letter case."""
+    return formats(library)[look_up("format", name, formats(library))]
+
+
+def panel_columns(library: Library) -> int:
+    return int(library.operations["quantized"]["panel"])
