@@ -27,10 +27,9 @@ from tilewright.support.timing import take_turns
 
 from . import chart, compiled_calls, figures, instructions, layers, peers, summary
 from .summary import FUSED, IN_F32, MEMORY, OURS, PEAK, UNPACKED, Result
-from .work import Peer, Sample, Way, Work, copy, empty
+from .work import STREAMS, Peer, Sample, Way, Work, copy, empty
 
 Peers = Mapping[str, Peer]
-_STREAMS = (1, 4, 8)
 _LEGEND = (
     "* is inexact, and (brackets) mark a fallback, at under half of NumPy's speed in f32. Neither counts."
 )
@@ -118,7 +117,7 @@ def _add_gauges(race: _Race) -> None:
         race.gauge(IN_F32, functools.partial(np.matmul, *floats))
     if threads > 1:
         return
-    for streams in () if case.compute_bound else _STREAMS:
+    for streams in () if case.compute_bound else STREAMS:
         race.gauge(MEMORY, native_loops.reader(a.nbytes + b.nbytes + out.nbytes, streams))
     if peak := tile_speed.peak(tile_speed.fastest_tiles(case.types)):
         race.gauge(PEAK, *peak)

@@ -1,81 +1,79 @@
-"""Products with quantised weights, against ONNX Runtime's MatMulNBits at the same activation type."""
+"""`tilewright bench quantized`: chooses the shapes and the peer."""
 
 import argparse
-import os
-import statistics
+import importlib.util
+from collections.abc import Sequence
 
-import numpy as np
-
-from tilewright.machine.target import Target
-from tilewright.ops.matmul_call import matmul
-from tilewright.ops.quantized.quantized_rhs import quantize_rhs
-from tilewright.runtime.native import Array
+from tilewright.ops.dense.cases import parse
+from tilewright.ops.operation import Sizes
+from tilewright.ops.quantized.cases import suite
 from tilewright.support.errors import InputError
-from tilewright.support.report import table
-from tilewright.support.timing import take_turns
 
-from .peers import onnx_runtime_call
-from .work import empty
+from . import ggml, quantized_ggml, quantized_onnx
 
-# N and K: the layers of SmolLM2-135M, of BERT, and of a 7B model.
-_LAYERS = ((1536, 576), (576, 1536), (3072, 768), (4096, 4096))
-# For each type of activations: MatMulNBits's `accuracy_level`, and the error allowed, of the largest result.
-_ACTIVATIONS = {"f32": (1, 1e-5), "s8": (4, 2e-2)}
+_GGML, _ONNX = "ggml", "onnxruntime"
+_SECONDS = {_GGML: 0.1, _ONNX: 0.4}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rows", type=int, nargs="+", default=[1, 128], metavar="M", help="default: 1 128")
-    parser.add_argument("--activations", nargs="+", choices=_ACTIVATIONS, default=list(_ACTIVATIONS))
-    parser.add_argument("--bits", type=int, choices=(4, 8), default=4)
-    parser.add_argument("--block", type=int, choices=(32, 64), default=32)
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=0.4, help="for each contender and shape")
+    add, usual = parser.add_argument, suite()
+    rows = " ".join(map(str, usual.rows)), " ".join(map(str, quantized_onnx.ROWS))
+    add("--peer", choices=_SECONDS, help="(default: ggml, unless an option below is the other's)")
+    add("--rows", type=int, nargs="+", metavar="M", help="(default: {} for ggml, or else {})".format(*rows))
+    add("--shape", action="append", metavar="MxNxK", help="these shapes, and not the layers")
+    add(
+        "--activations", nargs="+", choices=quantized_onnx.ACTIVATIONS, help="(default: s8 for ggml, or both)"
+    )
+    add("--threads", type=int, default=1, help="(default: 1)")
+    add("--seconds", type=float, help="for each contender and shape")
+    add = parser.add_argument_group("against ggml").add_argument
+    add("--formats", nargs="+", metavar="FORMAT", help=f"(default: {' '.join(usual.formats)})")
+    add("--model", action="append", choices=usual.layers, help="only the layers of this one")
+    add = parser.add_argument_group("against ONNX Runtime's MatMulNBits").add_argument
+    add("--bits", type=int, choices=(4, 8), help="(default: 4)")
+    add("--block", type=int, choices=(32, 64), help="(default: 32)")
+    add("--zero-points", action="store_true", help="plain codes that have them, through tw.import_rhs")
 
 
-def _weights(n: int, k: int, bits: int, block: int) -> tuple[Array, Array]:
-    """Codes [N][blocks][block] and their scales, for a matrix that both sides hold exactly."""
-    random = np.random.default_rng(0)
-    codes = random.integers(0, 1 << bits, (n, k // block, block), np.uint8)
-    codes[..., 0] = 0
-    return codes, random.integers(64, 256, (n, k // block, 1)).astype(np.float32) / (1 << (10 + bits))
+def _peer(arguments: argparse.Namespace) -> str:
+    own = {_GGML: ("formats", "model"), _ONNX: ("bits", "block", "zero_points")}
+    asked = {
+        peer: f"--{name.replace('_', '-')}" for peer in own for name in own[peer] if vars(arguments)[name]
+    }
+    if arguments.peer:
+        asked[arguments.peer] = f"--peer {arguments.peer}"
+    if len(asked) > 1:
+        raise InputError(f"{asked[_GGML]} and {asked[_ONNX]} are for different peers")
+    if not asked and not importlib.util.find_spec(ggml.PACKAGE) and importlib.util.find_spec(_ONNX):
+        print("To compare with ggml, run pip install '.[ggml]' in the checkout.")
+        return _ONNX
+    return next(iter(asked), _GGML)
 
 
-def _rates(m: int, n: int, k: int, activations: str, arguments: argparse.Namespace) -> list[float]:
-    """Ours and the peer's, in GOP/s."""
-    bits, threads, (level, tolerance) = arguments.bits, arguments.threads, _ACTIVATIONS[activations]
-    codes, scales = _weights(n, k, bits, arguments.block)
-    b = ((codes - np.float32(1 << (bits - 1))) * scales).reshape(n, k).T
-    weights = quantize_rhs(b, bits=bits, block=arguments.block, activations=activations)
-    a, out = empty((m, k), b.dtype), empty((m, n), b.dtype)
-    a[...] = np.random.default_rng(1).standard_normal(a.shape)
-    theirs = {"b": codes if bits == 8 else codes[..., ::2] | codes[..., 1::2] << 4, "scales": scales[..., 0]}
-    options = {"K": k, "N": n, "bits": bits, "block_size": arguments.block, "accuracy_level": level}
-    peer = onnx_runtime_call("MatMulNBits", {"a": a}, theirs, out, threads, domain="com.microsoft", **options)
-    contenders = {"Tilewright": lambda: matmul(a, weights, out=out, threads=threads), "ONNX Runtime": peer}
-    expected = np.einsum("mk,kn->mn", a[-3:], b, dtype=np.float64)
-    for name, call in contenders.items():
-        out.fill(np.nan)
-        call()
-        if np.isnan(out).any() or np.abs(out[-3:] - expected).max() > tolerance * np.abs(expected).max():
-            raise RuntimeError(f"{name} gave a wrong result for {m}x{n}x{k}")
-    seconds = take_turns(contenders, seconds=arguments.seconds, threaded=threads > 1)
-    return [2e-9 * m * n * k / seconds[name] for name in contenders]
+def _shapes(
+    arguments: argparse.Namespace, rows: Sequence[int], layers: Sequence[Sequence[int]]
+) -> list[Sizes]:
+    if not arguments.shape:
+        return [Sizes(m, n, k) for m in dict.fromkeys(arguments.rows or rows) for n, k in layers]
+    given = (parse("given", shape) for shape in arguments.shape)
+    return [Sizes(m, case.n, case.k) for case in given for m in arguments.rows or [case.m]]
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if min(arguments.threads, *arguments.rows) < 1:
+    threads, peer, usual = arguments.threads, _peer(arguments), suite()
+    seconds = _SECONDS[peer] if arguments.seconds is None else arguments.seconds
+    if min([threads, *(arguments.rows or ())]) < 1:
         raise InputError("--rows and --threads must be 1 or more")
-    print(
-        f"{arguments.bits}-bit weights in blocks of {arguments.block}, on {Target.host().cpu} "
-        f"with {arguments.threads} thread(s), in GOP/s"
-    )
-    if os.environ.get("TILEWRIGHT_CPU"):
-        print("TILEWRIGHT_CPU does not hold back ONNX Runtime, which uses all that this CPU has.")
-    rows: list[list[object]] = []
-    for activations in arguments.activations:
-        for m in arguments.rows:
-            rates = {f"{m}x{n}x{k}": _rates(m, n, k, activations, arguments) for n, k in _LAYERS}
-            rows += [[size, activations, ours, peer, ours / peer] for size, (ours, peer) in rates.items()]
-            mean = statistics.geometric_mean(ours / peer for ours, peer in rates.values())
-            rows.append(["  geometric mean", activations, None, None, mean])
-    print(table(["MxNxK", "activations", "Tilewright", "ONNX Runtime", "ratio"], rows))
+    if not 0 <= seconds <= 60:
+        raise InputError(f"--seconds {seconds}: use 0 to 60")
+    if peer == _ONNX:
+        shapes = _shapes(arguments, quantized_onnx.ROWS, quantized_onnx.LAYERS)
+        codes = quantized_onnx.Codes(arguments.bits or 4, arguments.block or 32, arguments.zero_points)
+        quantized_onnx.compare(
+            shapes, codes, arguments.activations or [*quantized_onnx.ACTIVATIONS], threads, seconds
+        )
+    else:
+        layers = [layer for model in arguments.model or usual.layers for layer in usual.layers[model]]
+        shapes, names = _shapes(arguments, usual.rows, layers), arguments.formats or usual.formats
+        for activations in arguments.activations or ["s8"]:
+            quantized_ggml.compare(shapes, names, activations, threads, seconds)

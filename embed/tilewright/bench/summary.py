@@ -15,7 +15,7 @@ PEAK, MEMORY = "peak", "memory limit"
 IN_F32 = "NumPy in f32"
 _FALLBACK_SHARE = 0.5
 OUR_WAYS, GAUGES = (OURS, FUSED, UNPACKED), (PEAK, MEMORY, IN_F32)
-_NEAR_LIMIT = 0.9
+NEAR_LIMIT = 0.9
 _LARGE = 1024
 # Weights, of more than any L3 here holds.
 _IN_MEMORY = 4096**2
@@ -86,8 +86,8 @@ def _float_rows(results: Sequence[Result]) -> Iterator[Row]:
     yield from _row("f32", f32)
     yield from _row("f32, compute-bound", (each for each in f32 if each.case.compute_bound))
     yield from _row("f32, small and skinny", skinny)
-    with_room = (each for each in skinny if (each.share(MEMORY) or 1) < _NEAR_LIMIT)
-    yield from _row(f"  those under {_NEAR_LIMIT:.0%} of the memory limit", with_room)
+    with_room = (each for each in skinny if (each.share(MEMORY) or 1) < NEAR_LIMIT)
+    yield from _row(f"  those under {NEAR_LIMIT:.0%} of the memory limit", with_room)
     yield from _row("f32, one row by a matrix in memory", one_row)
     yield from _row(f"f32, {'x'.join(map(str, _FEW_ROWS))}, to OpenBLAS and MKL", few_rows, _over_blas)
     yield from _row(

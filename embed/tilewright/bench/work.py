@@ -13,6 +13,8 @@ from tilewright.runtime.native import Array
 # Where glibc puts a large array. A small one starts at any multiple of this, which would add to the noise.
 PAST_CACHE_LINE = 16
 _CHECKED_ROWS, _CHECKED_COLUMNS = 8, 257
+# The memory limit is the best rate of reading from so many places at once.
+STREAMS = (1, 4, 8)
 
 
 class Work(NamedTuple):

@@ -32,6 +32,7 @@ COMMANDS: dict[str, str] = {
 _EXTRAS = {
     "elftools": "et-soc1",
     "iree": "iree",
+    "llama_cpp": "ggml",
     "matplotlib": "plot",
     "onnx": "peers",
     "onnxruntime": "peers",
