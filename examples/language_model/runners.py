@@ -10,7 +10,8 @@ import transformers
 
 import tilewright as tw
 
-from .llama import Array, Llama
+from .gguf_file import GgufFile
+from .llama import Array, Llama, Shape
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WEIGHTS: dict[str, Callable[[Array], Any]] = {
@@ -19,6 +20,8 @@ WEIGHTS: dict[str, Callable[[Array], Any]] = {
     "4bit-f32": functools.partial(tw.quantize_rhs, bits=4, activations="f32"),
     "4bit-s8": functools.partial(tw.quantize_rhs, bits=4, activations="s8"),
 }
+# For a GGUF file, whose weights stay as they are.
+ACTIVATIONS = ("f32", "s8")
 QUESTION = (
     "A processor can multiply numbers much faster than memory can deliver them, so a fast matrix product "
     "keeps small tiles of the result in registers, and reuses every value that it loads many times. When a "
@@ -49,9 +52,25 @@ def load(name: str) -> tuple[Any, Any]:
     return model, transformers.AutoTokenizer.from_pretrained(name)
 
 
+def shape_of(config: Any) -> Shape:
+    rope = config.rope_parameters if config.model_type == "llama" else {}
+    if rope.get("rope_type") != "default" or config.attention_bias or config.mlp_bias:
+        raise ValueError("this example runs Llama models with no biases and plain rotary positions")
+    sizes = config.num_hidden_layers, config.num_key_value_heads, config.head_dim
+    return Shape(*sizes, config.max_position_embeddings, config.rms_norm_eps, rope["rope_theta"])
+
+
 def on_tilewright(model: Any, weights: str, threads: int) -> Llama:
-    tensors = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
-    return Llama(model.config, tensors, WEIGHTS[weights], threads)
+    tensors = {name.removesuffix(".weight"): tensor.numpy() for name, tensor in model.state_dict().items()}
+
+    def linear(*names: str) -> list[Any]:
+        return [WEIGHTS[weights](np.concatenate([tensors[name] for name in names]).T)]
+
+    return Llama(shape_of(model.config), lambda name, rows=...: tensors[name][rows], linear, threads)
+
+
+def from_gguf(file: GgufFile, activations: str, threads: int) -> Llama:
+    return Llama(file.shape, file.values, functools.partial(file.linear, activations=activations), threads)
 
 
 def as_prompt(tokenizer: Any, question: str) -> list[int]:
