@@ -22,6 +22,7 @@ KINDS = ("packed", "quantized", "sparse", "linked", "targets", "references")
 # Every later release must open these.
 LASTING_NAMES = {
     *(f"tilewright:{name}" for name in ("bitcode", "link", "matmul", "pack_rhs", "quantize_rhs")),
+    *(f"tilewright:{name}" for name in ("import_rhs", "load_weights", "save_weights")),
     "tilewright.foreign_function:ForeignFunction",
     "tilewright.linking:LinkedModule",
     "tilewright.packed:PackedRhs",
@@ -57,6 +58,18 @@ def test_quantised_weights():
         a = small_integers((2, len(values)), np.float32)
         tolerance = 1 if options["activations"] == "s8" else 1e-3
         np.testing.assert_allclose(tw.matmul(a, weights), a @ np.array(values), atol=tolerance)
+
+
+@pytest.mark.slow
+def test_a_file_of_weights():
+    folder = SAMPLES.parent / "weights_v1"
+    loaded, values = tw.load_weights(folder / "weights.safetensors"), np.load(folder / "values.npz")
+    assert list(loaded) == list(values)
+    for name, weights in loaded.items():
+        assert_same(weights._values().astype(np.float32), values[name])
+        if " by " in name:
+            a = small_integers((3, weights.shape[0]), dtypes.named(name.split()[0]))
+            np.testing.assert_array_equal(tw.matmul(a, weights), a.astype(np.int64) @ values[name])
 
 
 def test_sparse_kernels():

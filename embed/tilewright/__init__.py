@@ -13,9 +13,11 @@ _MODULES = {
     "bitcode": "library",
     "import_rhs": "ops.quantized.importing",
     "link": "integrations.linked_module",
+    "load_weights": "ops.weight_files",
     "matmul": "ops.matmul_call",
     "pack_rhs": "ops.dense.packed_rhs",
     "quantize_rhs": "ops.quantized.quantized_rhs",
+    "save_weights": "ops.weight_files",
     "sparse_kernel": "ops.sparse.kernel",
 }
 __all__ = list(_MODULES)
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
     from .ops.quantized.importing import import_rhs as import_rhs
     from .ops.quantized.quantized_rhs import quantize_rhs as quantize_rhs
     from .ops.sparse.kernel import sparse_kernel as sparse_kernel
+    from .ops.weight_files import load_weights as load_weights
+    from .ops.weight_files import save_weights as save_weights
 else:
 
     def __getattr__(name: str) -> object:

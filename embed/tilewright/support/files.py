@@ -5,6 +5,7 @@ import io
 import os
 import stat
 import zipimport
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -83,10 +84,17 @@ def destination(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def replace_whole(path: Path, content: bytes, mode: int = 0o666, like: os.stat_result | None = None) -> None:
+def replace_whole(
+    path: Path,
+    *parts: bytes | memoryview,
+    mode: int = 0o666,
+    like: os.stat_result | None = None,
+    durable: bool = False,
+) -> None:
     """Replace whatever has this name, even a link, in one step, so that no reader ever sees half a file.
 
-    `like` is a file whose mode, and owner if we may give it away, the new one takes.
+    `like` is a file whose mode, and owner if we may give it away, the new one takes. A `durable` one is on
+    the disk before it takes the name, so that a power cut leaves the old file or the new.
     """
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
@@ -97,26 +105,37 @@ def replace_whole(path: Path, content: bytes, mode: int = 0o666, like: os.stat_r
                 # Some file systems have no modes.
                 with suppress(OSError):
                     os.fchmod(file.fileno(), stat.S_IMODE(like.st_mode) & 0o777)
-            file.write(content)
+            file.writelines(parts)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         if os.path.lexists(draft):
             draft.unlink()
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
+def write_parts(path: Path, parts: Iterable[bytes | memoryview], *, durable: bool = False) -> None:
     """Write where the user asked: through links, into a stream, or over a regular file in one step."""
-    content = content.encode() if isinstance(content, str) else content
     try:
         if is_stream(path):
             # Opening /dev/stdout again would lose its place in a file, and fails for a socket.
             descriptor = descriptor_named(path)
             opened = os.open(path, os.O_WRONLY) if descriptor is None else os.dup(descriptor)
             with os.fdopen(opened, "wb") as stream:
-                stream.write(content)
+                stream.writelines(parts)
         else:
             file = destination(path)
-            replace_whole(file, content, like=file.stat() if file.exists() else None)
+            replace_whole(file, *parts, like=file.stat() if file.exists() else None, durable=durable)
+    except OSError as error:
+        # The user never named the draft.
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def write_whole(path: Path, content: bytes | str) -> None:
+    """`write_parts` for a command, whose failure is one line."""
+    try:
+        write_parts(path, [content.encode() if isinstance(content, str) else content])
     except OSError as error:
         if isinstance(error, BrokenPipeError) and descriptor_named(path) == STANDARD_OUTPUT:
             raise

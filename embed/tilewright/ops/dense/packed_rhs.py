@@ -1,7 +1,7 @@
 """Weights that are packed once, into the panels that a kernel reads."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -59,27 +59,78 @@ def _form(product: Product, target: Target, owner: Kernel | None) -> Form:
     return Form(product, planner, lhs, f"b was packed with lhs_dtype={lhs}", has_panels=bool(owner))
 
 
+class _Arrangement(NamedTuple):
+    """How this CPU wants a matrix to lie."""
+
+    product: Product
+    # The kernel whose panels it is in. With none, it is a plain matrix.
+    owner: Kernel | None
+    layout: Layout
+    n0: int
+    k0: int
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, shape: tuple[int, int], dtype: np.dtype[Any], lhs_dtype: np.dtype[Any]) -> Self:
+        (k, n), target = shape, Target.host()
+        product = dtypes.product_for(lhs_dtype, dtype, library_for(target))
+        planner = _planner(product, target, product.sum)
+        layout = planner.layout_for_weights(n, k, native_matmul.plan)
+        if layout == Layout.PANELS:
+            owner = planner.kernel_for_weights(n, native_matmul.plan)
+            return cls(product, owner, layout, *owner.shape[1:], dtypes.dtype_of(owner.rhs))
+        # Columns are panels that are one wide, and rows are one panel.
+        return cls(product, None, layout, max(n, 1) if layout == Layout.ROWS else 1, 1, dtype)
+
+
 @stored
 class PackedRhs(Weights):
     """What `pack_rhs` returns. It pickles, and is packed anew for the CPU that loads it."""
 
     def __init__(self, matrix: Array, lhs_dtype: np.dtype[Any]) -> None:
-        self.dtype, self.lhs_dtype = matrix.dtype, lhs_dtype
-        (k, n), target = matrix.shape, Target.host()
-        product = dtypes.product_for(lhs_dtype, matrix.dtype, library_for(target))
-        planner = _planner(product, target, product.sum)
-        layout = planner.layout_for_weights(n, k, native_matmul.plan)
-        if layout == Layout.PANELS:
-            owner = planner.kernel_for_weights(n, native_matmul.plan)
-            panels = _panels(matrix, *owner.shape[1:], dtypes.dtype_of(owner.rhs))
+        wanted = _Arrangement.of(matrix.shape, matrix.dtype, lhs_dtype)
+        self._take(_panels(matrix, wanted.n0, wanted.k0, wanted.dtype), matrix.shape, wanted)
+
+    def _take(self, panels: Array, shape: tuple[int, int], arrangement: _Arrangement) -> None:
+        (k, n), (product, owner, layout, *_), size = shape, arrangement, panels.itemsize
+        self.dtype, self.lhs_dtype = dtypes.dtype_of(product.rhs), dtypes.dtype_of(product.lhs)
+        if owner:
             _, steps, _, k0 = panels.shape
-            self._purpose, strides = f"for {owner.tile.name}", [steps * k0 * panels.itemsize]
+            self._purpose, strides = f"for {owner.tile.name}", [steps * k0 * size]
         else:
-            # Columns are panels that are one wide, and rows are one panel.
-            owner, by_rows, size = None, layout == Layout.ROWS, matrix.itemsize
-            panels = _panels(matrix, max(n, 1) if by_rows else 1, 1, matrix.dtype)
-            self._purpose, strides = layout.value, [size, n * size] if by_rows else [k * size, size]
-        super().__init__((k, n), _form(product, target, owner), panels, *strides)
+            self._purpose = layout.value
+            strides = [size, n * size] if layout == Layout.ROWS else [k * size, size]
+        super().__init__((k, n), _form(product, Target.host(), owner), panels, *strides)
+
+    def _description(self) -> dict[str, Any]:
+        """What `_from_panels` needs beside the bytes."""
+        types = {"dtype": self.dtype.name, "lhs_dtype": self.lhs_dtype.name}
+        return {"shape": self.shape, **types, "layout": (self._panels.dtype.name, *self._panels.shape)}
+
+    @classmethod
+    def _from_panels(
+        cls, data: Array, shape: tuple[int, int], dtype: str, lhs_dtype: str, layout: tuple[Any, ...]
+    ) -> Self:
+        """From the bytes of panels for any CPU. If they suit this one, they are not copied."""
+        (k, n), (held, across, steps, n0, k0), elements = shape, layout, library_for(Target.host()).elements
+        known = {element.numpy: element for element in elements.values()}
+        if unknown := {dtype, lhs_dtype, held} - known.keys():
+            raise ValueError(f"this library has no type {min(unknown)!r}")
+        if held != dtype and known[held].name not in known[dtype].exact:
+            raise ValueError(f"panels of {held} cannot hold {dtype}")
+        if min(n0, k0) < 1 or (across, steps) != (-(-n // n0), -(-k // k0)):
+            raise ValueError(f"panels of shape {across, steps, n0, k0} cannot hold a {k}x{n} matrix")
+        if data.size != (size := across * steps * n0 * k0 * dtypes.named(held).itemsize):
+            raise ValueError(f"panels of shape {across, steps, n0, k0} take {size} bytes, not {data.size}")
+        panels = data.view(held).reshape(across, steps, n0, k0)
+        wanted = _Arrangement.of(shape, dtypes.named(dtype), dtypes.named(lhs_dtype))
+        if (n0, k0, panels.dtype) != (wanted.n0, wanted.k0, wanted.dtype):
+            panels = _panels(_matrix(panels, shape, dtypes.named(dtype)), wanted.n0, wanted.k0, wanted.dtype)
+        elif panels.ctypes.data % native.ALIGNMENT:
+            panels = native.aligned_copy(panels)
+        weights = cls.__new__(cls)
+        weights._take(panels, shape, wanted)
+        return weights
 
     def unpack(self) -> Array:
         """A copy of the matrix that was packed."""
@@ -93,14 +144,7 @@ class PackedRhs(Weights):
         little = self._panels.view(f"u{self._panels.itemsize}").astype(
             f"<u{self._panels.itemsize}", copy=False
         )
-        return {
-            "version": FORMAT_VERSION,
-            "shape": self.shape,
-            "dtype": self.dtype.name,
-            "lhs_dtype": self.lhs_dtype.name,
-            "layout": (self._panels.dtype.name, *self._panels.shape),
-            "panels": little.tobytes(),
-        }
+        return {"version": FORMAT_VERSION, **self._description(), "panels": little.tobytes()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != FORMAT_VERSION:
