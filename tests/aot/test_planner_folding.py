@@ -14,7 +14,7 @@ from tilewright.library import library_for
 from tilewright.machine import architectures, host
 from tilewright.machine import target as targets
 from tilewright.machine.target import Target
-from tilewright.ops.dense import tuning
+from tilewright.ops import tuning
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.operation import Layout, Sizes
 
@@ -78,7 +78,7 @@ def test_a_named_cpu_gets_the_same_bytes_on_any_host(sizes, monkeypatch, tmp_pat
     monkeypatch.setenv("TILEWRIGHT_TUNING", str(path))
     planner = DensePlanner.of(product, here)
     slower = planner.plan(Sizes(70, 300, 1100)).choice._replace(kc=40, nc=48)
-    shape = tuning.key(product, Layout.ROWS, Layout.ROWS, Sizes(70, 300, 1100))
+    shape = tuning.key(product.name, Layout.ROWS, Layout.ROWS, Sizes(70, 300, 1100))
     tuning.update(path, {}, {shape: slower})
     assert shape in path.read_text()
 

@@ -12,7 +12,7 @@ import pytest
 import tilewright as tw
 from tilewright.cli import main
 from tilewright.compiler import cache, jit
-from tilewright.ops.dense import tuning
+from tilewright.ops import tuning
 
 IR = "define i32 @answer() {\n  ret i32 42\n}\n"
 

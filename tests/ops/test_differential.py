@@ -27,7 +27,7 @@ from products import (
     reference,
     running_as,
 )
-from tilewright.ops.dense import tuning
+from tilewright.ops import tuning
 from tilewright.ops.operation import Layout
 from tilewright.ops.planner import PREFETCHES, Choice, Tuned, strategies
 from tilewright.runtime import dtypes

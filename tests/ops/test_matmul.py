@@ -9,7 +9,7 @@ from guarded import guarded
 from products import assert_same, host_products, operand, operands, plans, reference
 from tilewright.library import GENERIC
 from tilewright.ops import native_matmul
-from tilewright.ops.dense import tuning
+from tilewright.ops.dense.planning import host_planner
 from tilewright.ops.operation import Layout, Sizes
 
 F32 = np.float32
@@ -174,7 +174,7 @@ def test_small_work_stays_on_one_thread():
 def test_work_items_are_short_enough_for_ctrl_c(sizes, lhs, nanoseconds):
     """`nanoseconds` is about what one fast core needs for the whole."""
     product = host_products()["f32f32f32"]
-    plan = native_matmul.plan(tuning.host_planner(product, product.sum), sizes, lhs)
+    plan = native_matmul.plan(host_planner(product, product.sum), sizes, lhs)
     assert nanoseconds / plan.items < 1e8
 
 

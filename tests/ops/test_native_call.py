@@ -16,8 +16,8 @@ from guarded import guarded
 from products import assert_same, environment, operand, operands, plans, reference
 from tilewright.compiler import symbols
 from tilewright.library import library_for
-from tilewright.ops import matmul_call, native_matmul
-from tilewright.ops.dense import tuning
+from tilewright.ops import matmul_call, native_matmul, tuning
+from tilewright.ops.dense.planning import host_planner
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Choice, Tuned
 
@@ -264,7 +264,7 @@ def test_many_shapes_share_a_few_variants():
 def test_a_runner_follows_its_own_planner():
     a, b = operands("f32f32f32", 9, 20, 30)
     product, out = library_for(tw.Target.host()).products["f32f32f32"], np.empty((9, 20), F32)
-    usual = tuning.host_planner(product, product.sum)
+    usual = host_planner(product, product.sum)
     choice = Choice(usual.kernels[0], "packed", 16, 64)
     planner = dataclasses.replace(usual, tuned=[Tuned(choice, Layout.ROWS, Layout.ROWS, [range(1, 99)] * 3)])
     with plans() as seen:

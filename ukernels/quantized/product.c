@@ -51,8 +51,8 @@ int32_t tw_matmul_imported(const float *lhs, tw_index lhs_stride, const void *we
                   out_stride, M, N, K, block, flags, epilogue, scratch, scratch_size);
 }
 
-void tw_quantized_workgroup(const tw_problem *p, tw_index id, tw_index count, char *scratch, const tw_facts *facts,
-                            tw_quantized_kernel *kernel, tw_index block, uint32_t flags) {
+void tw_quantized_items(const tw_problem *p, tw_index id, tw_index count, char *scratch, tw_index scratch_size,
+                        const tw_facts *facts, tw_quantized_kernel *kernel, tw_index block, uint32_t flags) {
   tw_item item;
   TW_ROLLED
   for (uintptr_t number = id; tw_find_item(&item, p, number); number += count) {
@@ -71,7 +71,7 @@ void tw_quantized_workgroup(const tw_problem *p, tw_index id, tw_index count, ch
                      .out = p->out + index * p->out_stride_batch + row * p->out_stride_m + column * facts->out_size,
                      .out_stride = p->out_stride_m, .epilogue = p->epilogue, .first_column = column},
           .scratch = scratch,
-          .scratch_size = TW_MOST_SCRATCH,
+          .scratch_size = scratch_size,
           .l2_size = tw_l2(facts->core),
           .kc = p->blocks.kc < TW_WHOLE ? p->blocks.kc : 0,
           .interrupt = p->interrupt,
@@ -83,4 +83,9 @@ void tw_quantized_workgroup(const tw_problem *p, tw_index id, tw_index count, ch
       kernel(&region, block, flags);
     }
   }
+}
+
+void tw_quantized_workgroup(const tw_problem *p, tw_index id, tw_index count, char *scratch, const tw_facts *facts,
+                            tw_quantized_kernel *kernel, tw_index block, uint32_t flags) {
+  tw_quantized_items(p, id, count, scratch, TW_MOST_SCRATCH, facts, kernel, block, flags);
 }

@@ -33,4 +33,8 @@ tw_planner tw_plan_quantized;
 void tw_quantized_workgroup(const tw_problem *, tw_index id, tw_index count, char *scratch, const tw_facts *,
                             tw_quantized_kernel *, tw_index block, uint32_t flags);
 
+// The same, with less scratch memory than a pool's thread has.
+void tw_quantized_items(const tw_problem *, tw_index id, tw_index count, char *scratch, tw_index scratch_size,
+                        const tw_facts *, tw_quantized_kernel *, tw_index block, uint32_t flags);
+
 #endif

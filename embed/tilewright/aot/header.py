@@ -21,6 +21,9 @@ _PURPOSES = {
     "_scratch_size": "Bytes of `scratch`, at any alignment: enough for these sizes and for all smaller ones.",
     "_packed_rhs_size": "Bytes of `packed_rhs`, which is fastest on a multiple of 64.",
     "_pack_rhs": "Packs a dense rhs. The layout belongs to this object file: do not store it for another.",
+    "_imported_rhs_size": "Bytes of `imported_rhs`, or 0 for sizes that the format cannot have. "
+    "It must start on a multiple of 4, and is fastest on one of 64.",
+    "_import_rhs": "Rearranges N rows of blocks, as a GGUF file has them, in the same way for every CPU.",
     "": "The whole product, on the calling thread.",
     "_dispatch": "Part `id` of `count`, from 0. The parts can run at once, each with its own `scratch`.",
 }
@@ -50,7 +53,11 @@ def _section(source: Source) -> Iterator[str]:
     for name, operand in interface.operands.items():
         shape = "".join(f"[{interface.static.get(axis, axis)}]" for axis in operand.axes)
         apart = f", rows {name}_stride elements apart" if interface.has_stride(name) else ""
-        yield f"//   {name}{shape} of {interface.element(name).name}{apart}"
+        if name == "rhs" and interface.weights:
+            format, activations, block = interface.weights
+            yield f"//   imported_rhs{shape} of {format.name} in blocks of {block}, by lhs as {activations}"
+        else:
+            yield f"//   {name}{shape} of {interface.element(name).name}{apart}"
     for name, element in interface.steps.items():
         count = interface.static.get("N", "N") if interface.library.steps[name]["per"] == "column" else 1
         yield f"//   {name}[{count if 'N' in interface.axes else 1}] of {element.name}"

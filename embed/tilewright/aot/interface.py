@@ -10,6 +10,7 @@ from tilewright.machine.architectures import look_up
 from tilewright.machine.target import Target
 from tilewright.ops.dense.products import matmul_product, too_large
 from tilewright.ops.operation import lacks_precision, safe_depth
+from tilewright.ops.quantized.formats import Format, check_depth, checked_block, look_up_format
 from tilewright.support.errors import InputError
 
 from .mlir import Function
@@ -32,6 +33,16 @@ class Options:
     out_type: str | None = None
     prepacked: bool = False
     strided: bool = False
+    rhs_format: str | None = None
+    # These two are for a format.
+    activations: str | None = None
+    block: int | None = None
+
+
+class Quantized(NamedTuple):
+    format: Format
+    activations: str
+    block: int
 
 
 class Parameter(NamedTuple):
@@ -48,7 +59,7 @@ class Interface:
         self.symbol = self._symbol()
         self.is_mmt4d = "K0" in function.lhs.axes
         if self.is_mmt4d and options != Options(options.prefix):
-            self.refuse(f"{function.op} takes no epilogue, output type, prepacking or strides")
+            self.refuse(f"{function.op} takes no epilogue, output type, prepacking, strides or format")
         self.operands = {
             "lhs": function.lhs,
             "rhs": function.rhs,
@@ -60,6 +71,7 @@ class Interface:
         self.static = dict(function.static_sizes)
         self.axes = [axis for axis in _AXES if axis in (*function.lhs.axes, *function.rhs.axes)]
         try:
+            self.weights = self._weights()
             self.product = self._product()
             self.steps = self._steps()
             # The type that the epilogue ends in.
@@ -86,7 +98,8 @@ class Interface:
 
     def has_stride(self, operand: str) -> bool:
         is_matrix = len(self.operands[operand].axes) > 1
-        return self.options.strided and is_matrix and not (operand == "rhs" and self.options.prepacked)
+        is_prepared = operand == "rhs" and (self.options.prepacked or self.weights)
+        return self.options.strided and is_matrix and not is_prepared
 
     def sizes(self, axes: tuple[str, ...] = _AXES) -> list[Parameter]:
         return [Parameter(axis) for axis in self.axes if axis in axes and axis not in self.static]
@@ -105,6 +118,15 @@ class Interface:
             found["_packed_rhs_size"] = [*sizes, *self.cpu_data]
             found["_pack_rhs"] = [pointers["rhs"], Parameter("packed_rhs", "void *"), *sizes, *self.cpu_data]
             pointers["rhs"] = Parameter("packed_rhs", "const void *")
+        if self.weights:
+            sizes = found["_imported_rhs_size"] = self.sizes(self.function.rhs.axes)
+            if self.weights.format.block:
+                found["_import_rhs"] = [
+                    Parameter("rows", "const void *"),
+                    Parameter("imported_rhs", "void *"),
+                    *sizes,
+                ]
+            pointers["rhs"] = Parameter("imported_rhs", "const void *")
         found[""] = [
             *pointers.values(),
             *self.sizes(),
@@ -127,6 +149,29 @@ class Interface:
         if not symbol.isidentifier() or _RESERVED.fullmatch(symbol):
             self.refuse(f"{symbol[:60]!r} cannot name a C function; rename it, or give a --prefix")
         return symbol
+
+    def _weights(self) -> Quantized | None:
+        function, options = self.function, self.options
+        if options.rhs_format is None:
+            return None
+        format = look_up_format(options.rhs_format, self.library)
+        activations = look_up("type of activations", options.activations or "f32", format.products)
+        real = format.product(activations).sum.name
+        if "B" in self.axes or "N" not in self.axes:
+            raise InputError(f"the rhs of {function.op} is not one matrix, so it cannot be {format.name}")
+        if {operand.element for operand in self.operands.values()} != {real}:
+            raise InputError(f"for {format.name} weights, write lhs, rhs and the result as {real}")
+        if function.fill:
+            raise InputError(
+                f"with {format.name} weights, start from 0 or an argument; or use --epilogue bias"
+            )
+        if format.block and options.block not in (None, format.block):
+            raise InputError(f"{format.name} has its own blocks, of {format.block}; leave out --block")
+        check_depth(format, self.static.get("K", 0))
+        block = format.block or checked_block(
+            format.group if options.block is None else options.block, format.group
+        )
+        return Quantized(format, activations, block)
 
     def _product(self) -> Product:
         function = self.function

@@ -14,46 +14,18 @@ from .source import Source
 _MEMBERS = {"lhs": "lhs", "rhs": "rhs", "acc": "addend", "result": "out"}
 
 
-class MatmulSource(Source):
-    def write(self) -> None:
-        interface, function = self.interface, self.interface.function
-        lhs = Layout.COLUMNS if function.lhs.axes[-1] == "M" else Layout.ROWS
-        rhs = Layout.COLUMNS if function.rhs.axes[-2:] == ("N", "K") else Layout.ROWS
-        rhs = Layout.PANELS if interface.options.prepacked else rhs
-        operation = Operation(interface.product, interface.out, lhs, rhs, tuple(interface.steps))
+class ProblemSource(Source):
+    """A function whose parameters make a tw_problem."""
 
-        strides = [("%result_stride", interface.size("N"))] if interface.has_stride("result") else []
-        sizing, body = self.export("_scratch_size", interface.word), self.export("_dispatch")
-        self.check_sizes(body, "_dispatch", (body.compare("sge", *pair) for pair in strides))
-        addend = None if function.fill == 0 else interface.library.elements[function.out.element]
-        problem, is_fill, is_dense = self._problem(body), bool(function.fill), not interface.has_stride("rhs")
-        self.emitter = emitter = Emitter(operation, problem, interface.target, addend, is_fill, is_dense)
-        body.do(f"ret i32 {emitter.multiply(body, '%scratch', '%id', '%count', self._cpu(body))}")
+    @property
+    def lhs_layout(self) -> Layout:
+        return Layout.COLUMNS if self.interface.function.lhs.axes[-1] == "M" else Layout.ROWS
 
-        self.wants_o3, self.most_scratch = emitter.wants_o3, emitter.most_scratch
-        if emitter.baseline.kernel.tile.isa == GENERIC:
-            self.note_generic("", why_generic(interface.product, interface.target))
-        size = self.most_scratch if emitter.is_static else emitter.scratch_size(sizing, self._sizes("BMNK"))
-        sizing.do(f"ret {body.word} {size}")
-        if interface.options.prepacked:
-            self._write_packing()
+    def stride_checks(self, body: Body) -> list[str]:
+        has_stride = self.interface.has_stride("result")
+        return [body.compare("sge", "%result_stride", self.interface.size("N"))] if has_stride else []
 
-    def _write_packing(self) -> None:
-        body, sizes = self.export("_packed_rhs_size", self.interface.word), self._sizes("BNK")
-        body.do(f"ret {body.word} {self.emitter.weights_size(body, sizes, self._cpu(body))}")
-        body = self.export("_pack_rhs")
-        self.check_sizes(body, "_pack_rhs")
-        dense = sizes | self._operand(body, "rhs") | {"out": "%packed_rhs"}
-        self.emitter.pack_weights(body, dense, self._cpu(body))
-        body.do(f"ret i32 {DONE}")
-
-    def split(self, sizes: Mapping[str, int], most_threads: int) -> tuple[int, int]:
-        extents, planner = Sizes(*(sizes.get(axis, 1) for axis in "MNKB")), self.emitter.baseline.planner
-        layouts = self.emitter.operation.lhs, self.emitter.operation.rhs
-        plan = planner.plan(extents, *layouts, threads=most_threads, is_interruptible=True)
-        return plan.threads, plan.items
-
-    def _cpu(self, body: Body) -> Value:
+    def cpu(self, body: Body) -> Value:
         return body.value("load i64, ptr %cpu_data") if self.interface.target.portable else 0
 
     def _sizes(self, axes: str) -> dict[str, Value]:
@@ -70,7 +42,7 @@ class MatmulSource(Source):
             stride = body.product(stride, f"%{operand}_stride" if has_stride else interface.size(axis))
         return {name: x for name, x in found.items() if name in interface.library.structs["tw_problem"]}
 
-    def _problem(self, body: Body) -> dict[str, Value]:
+    def problem(self, body: Body) -> dict[str, Value]:
         interface = self.interface
         problem = self._sizes("BMNK") | {f"epilogue.{step}": f"%{step}" for step in interface.steps}
         for operand in interface.operands:
@@ -80,6 +52,44 @@ class MatmulSource(Source):
         if interface.function.fill:
             problem["addend"] = self.fill(body)
         return problem
+
+
+class MatmulSource(ProblemSource):
+    def write(self) -> None:
+        interface, function = self.interface, self.interface.function
+        rhs = Layout.COLUMNS if function.rhs.axes[-2:] == ("N", "K") else Layout.ROWS
+        rhs = Layout.PANELS if interface.options.prepacked else rhs
+        operation = Operation(interface.product, interface.out, self.lhs_layout, rhs, tuple(interface.steps))
+
+        sizing, body = self.export("_scratch_size", interface.word), self.export("_dispatch")
+        self.check_sizes(body, "_dispatch", self.stride_checks(body))
+        addend = None if function.fill == 0 else interface.library.elements[function.out.element]
+        problem, is_fill, is_dense = self.problem(body), bool(function.fill), not interface.has_stride("rhs")
+        self.emitter = emitter = Emitter(operation, problem, interface.target, addend, is_fill, is_dense)
+        body.do(f"ret i32 {emitter.multiply(body, '%scratch', '%id', '%count', self.cpu(body))}")
+
+        self.wants_o3, self.most_scratch = emitter.wants_o3, emitter.most_scratch
+        if emitter.baseline.kernel.tile.isa == GENERIC:
+            self.note_generic("", why_generic(interface.product, interface.target))
+        size = self.most_scratch if emitter.is_static else emitter.scratch_size(sizing, self._sizes("BMNK"))
+        sizing.do(f"ret {body.word} {size}")
+        if interface.options.prepacked:
+            self._write_packing()
+
+    def _write_packing(self) -> None:
+        body, sizes = self.export("_packed_rhs_size", self.interface.word), self._sizes("BNK")
+        body.do(f"ret {body.word} {self.emitter.weights_size(body, sizes, self.cpu(body))}")
+        body = self.export("_pack_rhs")
+        self.check_sizes(body, "_pack_rhs")
+        dense = sizes | self._operand(body, "rhs") | {"out": "%packed_rhs"}
+        self.emitter.pack_weights(body, dense, self.cpu(body))
+        body.do(f"ret i32 {DONE}")
+
+    def split(self, sizes: Mapping[str, int], most_threads: int) -> tuple[int, int]:
+        extents, planner = Sizes(*(sizes.get(axis, 1) for axis in "MNKB")), self.emitter.baseline.planner
+        layouts = self.emitter.operation.lhs, self.emitter.operation.rhs
+        plan = planner.plan(extents, *layouts, threads=most_threads, is_interruptible=True)
+        return plan.threads, plan.items
 
 
 def _member(axis: str) -> str:

@@ -12,6 +12,8 @@ from .interface import Interface, Options
 from .matmul import MatmulSource
 from .mlir import Function
 from .mmt4d import Mmt4dSource
+from .quantized import QuantizedSource
+from .source import Source
 
 FUNCTION_LIMIT = 256
 
@@ -23,10 +25,7 @@ class Module:
         interfaces = [Interface(function, target, options) for function in functions]
         _check_symbols(interfaces)
         module = ir.Module(target)
-        self.sources = [
-            (Mmt4dSource if interface.is_mmt4d else MatmulSource)(interface, module)
-            for interface in interfaces
-        ]
+        self.sources = [_source(interface, module) for interface in interfaces]
         self.header = header.text(self.sources, target)
         self.notes = [note for source in self.sources for note in source.notes]
         self.llvm_ir = str(module)
@@ -40,6 +39,12 @@ class Module:
         """Into this process, through the disk cache."""
         code = jit.compiled(self.llvm_ir, lambda: self.llvm_ir, self.target, quick=self.quick)
         return jit.Code(code, [symbol for source in self.sources for symbol in source.interface.symbols])
+
+
+def _source(interface: Interface, module: ir.Module) -> Source:
+    if interface.weights:
+        return QuantizedSource(interface, module)
+    return (Mmt4dSource if interface.is_mmt4d else MatmulSource)(interface, module)
 
 
 def _check_symbols(interfaces: Sequence[Interface]) -> None:

@@ -4,7 +4,7 @@ import argparse
 import importlib.util
 from collections.abc import Sequence
 
-from tilewright.ops.dense.cases import parse
+from tilewright.ops.dense.cases import check_seconds, parse
 from tilewright.ops.operation import Sizes
 from tilewright.ops.quantized.cases import suite
 from tilewright.support.errors import InputError
@@ -64,8 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
     seconds = _SECONDS[peer] if arguments.seconds is None else arguments.seconds
     if min([threads, *(arguments.rows or ())]) < 1:
         raise InputError("--rows and --threads must be 1 or more")
-    if not 0 <= seconds <= 60:
-        raise InputError(f"--seconds {seconds}: use 0 to 60")
+    check_seconds(seconds)
     if peer == _ONNX:
         shapes = _shapes(arguments, quantized_onnx.ROWS, quantized_onnx.LAYERS)
         codes = quantized_onnx.Codes(arguments.bits or 4, arguments.block or 32, arguments.zero_points)

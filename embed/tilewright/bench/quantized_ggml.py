@@ -14,7 +14,7 @@ from tilewright.library import library_for
 from tilewright.machine.target import Target
 from tilewright.ops.matmul_call import matmul
 from tilewright.ops.operation import Sizes
-from tilewright.ops.quantized.formats import Format, look_up_format
+from tilewright.ops.quantized.formats import Format, check_depth, look_up_format
 from tilewright.ops.quantized.importing import import_rhs
 from tilewright.runtime import native_loops
 from tilewright.support.errors import InputError
@@ -112,8 +112,7 @@ def _checked_format(name: str, shapes: Sequence[Sizes]) -> Format:
     if form.ggml is None:
         raise InputError(f"ggml has no {form.name}; compare it with --peer onnxruntime")
     for sizes in shapes:
-        if sizes.k % form.block:
-            raise InputError(f"K = {sizes.k} is no multiple of {form.name}'s block, {form.block}")
+        check_depth(form, sizes.k)
     return form
 
 

@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out-type", metavar="TYPE", help="store the result as this element type, such as s8")
     add("--prepack-rhs", action="store_true", help="take a rhs that NAME_pack_rhs has packed")
     add("--strided", action="store_true", help="take each matrix's row stride")
+    add("--rhs-format", metavar="FORMAT", help="take quantised weights of this format, from NAME_import_rhs")
+    add(
+        "--activations", metavar="TYPE", help="for a format: f32 (the default), or s8 to round lhs as it goes"
+    )
+    add("--block", type=int, metavar="K", help="for a format that has no blocks of its own")
     options.add_target(parser)
     backends.add_arguments(parser)
 
@@ -27,7 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int | None:
     target = options.target(arguments)
     steps = tuple(" ".join(arguments.epilogue or ()).replace(",", " ").split())
-    wanted = Options(arguments.prefix, steps, arguments.out_type, arguments.prepack_rhs, arguments.strided)
+    quantized = arguments.rhs_format, arguments.activations, arguments.block
+    if arguments.rhs_format is None and any(each is not None for each in quantized):
+        raise InputError("--activations and --block need --rhs-format")
+    if arguments.rhs_format is not None and arguments.prepack_rhs:
+        raise InputError("weights in a format are packed already; leave out --prepack-rhs")
+    wanted = Options(
+        arguments.prefix, steps, arguments.out_type, arguments.prepack_rhs, arguments.strided, *quantized
+    )
     if own := backends.own_command("compile", arguments, target):
         if wanted != Options():
             raise InputError(f"the options for C functions do not apply to {target.arch}")

@@ -14,7 +14,7 @@ from tilewright.runtime.dtypes import dtype_of
 from tilewright.runtime.native import Array, LazyDict, Struct
 
 from . import widening
-from .dense import tuning
+from .dense.planning import host_planner
 from .matmul_rules import result_types
 from .operation import Layout, Sizes
 from .planner import Plan, Planner
@@ -49,7 +49,7 @@ def _record(key: tuple[Any, ...], planner: Planner | None = None) -> Struct:
     steps = tuple(name for name in bits if bits[name] & step_bits)
     types = result_types(lhs, rhs, out, steps, library)
     product, is_weights = types.product, isinstance(rhs, Form)
-    planner = planner or (rhs.planner(types.out) if is_weights else tuning.host_planner(product, types.out))
+    planner = planner or (rhs.planner(types.out) if is_weights else host_planner(product, types.out))
     column_steps = sum(bits[name] for name in steps if library.steps[name]["per"] == "column")
     members = {
         "serial": next(_serial_numbers),

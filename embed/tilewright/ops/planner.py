@@ -119,6 +119,11 @@ class Planner(abc.ABC):
     def library(self) -> Library:
         return library_for(self.target)
 
+    @property
+    def types(self) -> str:
+        """As `--types` and the tuning file name its products."""
+        return self.product.name
+
     def only(self, *kernels: Kernel) -> Self:
         tuned = [each for each in self.tuned if each.choice.kernel in kernels]
         return replace(self, kernels=kernels, tuned=tuned)

@@ -10,7 +10,7 @@ from products import assert_same, environment, lesser_cpus, operand, plans
 from tilewright.library import library_for
 from tilewright.machine import cores
 from tilewright.ops import native_matmul
-from tilewright.ops.dense import tuning
+from tilewright.ops.dense import planning
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.operation import Sizes
 
@@ -28,7 +28,7 @@ def streaming_core(monkeypatch, request):
     """Any host takes the streaming kernels, and for small weights."""
     caches = {"l1_kib": 2, "l2_kib": getattr(request, "param", 8), "l3_kib": 32768}
     core = cores.host_core().changed({"prefetches_steps": 0, **caches})
-    monkeypatch.setattr(tuning, "host_core", lambda: core)
+    monkeypatch.setattr(planning, "host_core", lambda: core)
     # SVE's tiles have none.
     with environment(**{"TILEWRIGHT_CPU": "cortex-a76"} if "sve" in HOST.features else {}):
         yield

@@ -9,7 +9,7 @@ from products import assert_same, environment, operands, plans, reference
 from tilewright.cli import main
 from tilewright.library import library_for
 from tilewright.machine.cores import host_core
-from tilewright.ops.dense import tuning
+from tilewright.ops import tuning
 from tilewright.ops.dense.planning import kernels_for
 
 

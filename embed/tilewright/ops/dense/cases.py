@@ -5,7 +5,7 @@ import importlib.resources
 import itertools
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,16 +101,28 @@ def suite() -> list[Case]:
     return sorted(found, key=lambda case: (list(groups).index(case.group), case.types))
 
 
-def add_arguments(parser: argparse.ArgumentParser, default_groups: list[str]) -> None:
+def add_arguments(
+    parser: argparse.ArgumentParser, default_groups: list[str], other_groups: Iterable[str] = ()
+) -> None:
     add, groups = parser.add_argument, list(dict.fromkeys(case.group for case in suite()))
     usual = " and ".join(default_groups) or "all"
-    add("--group", action="append", choices=groups, help=f"these groups of shapes (default: {usual})")
+    add(
+        "--group",
+        action="append",
+        choices=[*groups, *other_groups],
+        help=f"these groups of shapes (default: {usual})",
+    )
     add("--shape", action="append", metavar="MxNxK", help="these shapes, and not the groups")
     add("--types", action="append", metavar="T", help="only these products, such as f32f32f32")
     add("--transposed", choices=("a", "b"), default="", help="for --shape: this operand is a transposed view")
     add("--prepacked", action="store_true", help="for --shape: b is packed ahead of time")
     add("--seconds", type=float, default=0.1, help="for each contender on each shape (default: %(default)s)")
     parser.set_defaults(default_groups=default_groups or groups)
+
+
+def check_seconds(seconds: float) -> None:
+    if not 0 <= seconds <= 60:
+        raise InputError(f"--seconds {seconds}: use 0 to 60")
 
 
 def chosen(arguments: argparse.Namespace) -> list[Case]:
@@ -120,8 +132,7 @@ def chosen(arguments: argparse.Namespace) -> list[Case]:
     for types in wanted:
         if types not in known:
             raise InputError(f"--types {types}: use one of {', '.join(known)}")
-    if not 0 <= arguments.seconds <= 60:
-        raise InputError(f"--seconds {arguments.seconds}: use 0 to 60")
+    check_seconds(arguments.seconds)
     if arguments.shape:
         form = {"transposed": arguments.transposed, "prepacked": arguments.prepacked}
         given = [parse("given", shape) for shape in arguments.shape]

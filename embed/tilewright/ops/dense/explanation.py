@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from tilewright.library import library_for
 from tilewright.machine.cores import Core
 from tilewright.machine.target import Target
+from tilewright.ops import tuning
 from tilewright.ops.planner import Planner
 
-from . import products, tuning
+from . import products
 from .planning import DensePlanner
 
 

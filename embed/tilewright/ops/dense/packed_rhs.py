@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from tilewright.library import Element, Product, library_for
 from tilewright.machine.cores import host_core
 from tilewright.machine.target import Target
-from tilewright.ops import native_matmul
+from tilewright.ops import native_matmul, tuning
 from tilewright.ops.operation import Layout
 from tilewright.ops.planner import Kernel, Planner
 from tilewright.ops.weights import Form, Weights
@@ -17,7 +17,6 @@ from tilewright.runtime import arrays, dtypes, native
 from tilewright.runtime.native import Array
 from tilewright.stored_names import stored
 
-from . import tuning
 from .planning import DensePlanner
 
 FORMAT_VERSION = 1

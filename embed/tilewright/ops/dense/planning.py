@@ -6,8 +6,9 @@ from typing import Self
 
 from tilewright.compiler import folding, ir
 from tilewright.library import GENERIC, Element, Product, library_for
-from tilewright.machine.cores import Core, core_of
+from tilewright.machine.cores import Core, core_of, host_core
 from tilewright.machine.target import Target
+from tilewright.ops import tuning
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Kernel, Plan, Planner
 from tilewright.support.errors import InputError
@@ -97,6 +98,11 @@ class DensePlanner(Planner):
         alone = self.only(self.kernels[number]).untuned()
         constants = alone.facts(module), self.code(module, *alone.kernels), bits, self.flags(steps)
         module.specialise(name, "tw_dense_workgroup", *constants)
+
+
+def host_planner(product: Product, out: Element) -> DensePlanner:
+    """The one that `tw.matmul` follows: for this machine's caches, and with the tuning file."""
+    return tuning.tuned(DensePlanner.of(product, Target.host(), out, host_core()))
 
 
 def kernel_addresses(module: ir.Module, kernel: Kernel) -> dict[str, str]:

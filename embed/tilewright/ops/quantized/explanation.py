@@ -6,6 +6,7 @@ from tilewright.library import Library, library_for
 from tilewright.machine.architectures import look_up
 from tilewright.machine.cores import Core
 from tilewright.machine.target import Target
+from tilewright.ops import tuning
 from tilewright.ops.planner import Planner
 
 from .formats import Format, formats, look_up_format
@@ -24,4 +25,4 @@ def named(types: str, library: Library) -> tuple[Format, str] | None:
 
 def planners(types: str, target: Target, core: Core | None) -> Iterator[Planner]:
     if found := named(types, library_for(target)):
-        yield QuantizedPlanner.of(*found, target, core=core)
+        yield from map(tuning.tuned, QuantizedPlanner.of(*found, target, core=core).levels())

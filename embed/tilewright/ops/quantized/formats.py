@@ -1,11 +1,15 @@
 """The formats of quantised weights that a library has."""
 
 import functools
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tilewright.library import Library, Product
 from tilewright.machine.architectures import look_up
+from tilewright.support.errors import InputError
+
+_LARGEST_BLOCK = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,19 @@ def formats(library: Library) -> dict[str, Format]:
 def look_up_format(name: str, library: Library) -> Format:
     """In any letter case."""
     return formats(library)[look_up("format", name, formats(library))]
+
+
+def checked_block(block: int, group: int) -> int:
+    if not isinstance(block, numbers.Integral):
+        raise TypeError(f"block must be an integer, not {block!r}")
+    if not 0 < block <= _LARGEST_BLOCK or block % group:
+        raise InputError(f"block must be a multiple of {group}, from {group} to 2**30, not {block}")
+    return int(block)
+
+
+def check_depth(format: Format, k: int) -> None:
+    if format.block and k % format.block:
+        raise InputError(f"K = {k} is no multiple of {format.name}'s block, {format.block}")
 
 
 def panel_columns(library: Library) -> int:

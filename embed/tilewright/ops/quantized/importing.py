@@ -12,8 +12,8 @@ from tilewright.runtime import arrays
 from tilewright.runtime.native import Array
 
 from . import codec
-from .formats import Format
-from .quantized_rhs import QuantizedRhs, checked_block, host_formats
+from .formats import Format, checked_block
+from .quantized_rhs import QuantizedRhs, host_formats
 
 
 def _from_file(data: Array, format: Format, activations: str) -> QuantizedRhs:

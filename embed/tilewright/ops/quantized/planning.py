@@ -1,16 +1,22 @@
 """The kernels that a product with quantised weights may take on a target, and the code for a plan."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tilewright.compiler import ir
-from tilewright.library import Element, library_for
+from tilewright.library import Element, Library, Product, library_for
 from tilewright.machine.cores import Core, core_of
 from tilewright.machine.target import Target
 from tilewright.ops.planner import Kernel, Planner
 
 from .formats import Format
+
+
+def _families(product: Product, library: Library) -> Iterator[list[Kernel]]:
+    """The kernels of each instruction set, from the fastest."""
+    for names in library.operations["quantized"]["ranked"][product.name]:
+        yield [Kernel(library.tiles[name], product.lhs, product.rhs) for name in names]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +39,25 @@ class QuantizedPlanner(Planner):
     ) -> Self:
         """With the tiles of the target's fastest instruction set, lowest first."""
         library, product = library_for(target), format.product(activations)
-        ranked = library.operations["quantized"]["ranked"][product.name]
-        fastest = next(names for names in ranked if library.tiles[names[0]].runs_on(target))
-        kernels = [Kernel(library.tiles[name], product.lhs, product.rhs) for name in fastest]
+        kernels = next(each for each in _families(product, library) if each[0].tile.runs_on(target))
         core = core or core_of(target)
         return cls(target, core, product, out or product.sum, kernels, format, format.block or block)
+
+    @property
+    def types(self) -> str:
+        return self.format.types(self.product.lhs.name)
+
+    def levels(self) -> list[Self]:
+        """This one, after those for the better CPUs that a portable target selects among, fastest first."""
+        target, found = self.target, list[Self]()
+        detectable = target.features.union(target._facts["cpu_data"] if target.portable else ())
+        for kernels in _families(self.product, self.library):
+            if kernels[0].tile.runs_on(target):
+                break
+            if detectable.issuperset(needs := kernels[0].tile.features):
+                better = target._with(needs)
+                found.append(replace(self, target=better, core=core_of(better), kernels=kernels))
+        return [*found, self]
 
     def workgroup(self, module: ir.Module, name: str, variant: int, steps: Iterable[str]) -> None:
         kernel = module.address(self.kernels[variant].tile.in_format(self.format.name))

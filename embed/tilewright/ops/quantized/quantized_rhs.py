@@ -10,17 +10,17 @@ import numpy as np
 from tilewright.library import Element, library_for
 from tilewright.machine.cores import host_core
 from tilewright.machine.target import Target
+from tilewright.ops import tuning
 from tilewright.ops.weights import Form, Weights
 from tilewright.runtime import arrays, dtypes, native
 from tilewright.runtime.native import Array
 from tilewright.stored_names import stored
 
 from . import codec
-from .formats import Format, formats, look_up_format
+from .formats import Format, checked_block, formats, look_up_format
 from .planning import QuantizedPlanner
 
 FORMAT_VERSION = 1
-_LARGEST_BLOCK = 1 << 30
 
 
 def host_formats() -> list[Format]:
@@ -36,18 +36,10 @@ def _quantizing_format(bits: int) -> Format:
     return own[known.index(bits)]
 
 
-def checked_block(block: int, group: int) -> int:
-    if not isinstance(block, int | np.integer):
-        raise TypeError(f"block must be an integer, not {block!r}")
-    if not 0 < block <= _LARGEST_BLOCK or block % group:
-        raise ValueError(f"block must be a multiple of {group}, from {group} to 2**30, not {block}")
-    return operator.index(block)
-
-
 @functools.cache
 def _form(format: Format, activations: str, block: int) -> Form:
     def planner(out: Element) -> QuantizedPlanner:
-        return QuantizedPlanner.of(format, activations, Target.host(), out, host_core(), block)
+        return tuning.tuned(QuantizedPlanner.of(format, activations, Target.host(), out, host_core(), block))
 
     product = format.product(activations)
     lhs = dtypes.dtype_of(product.sum)

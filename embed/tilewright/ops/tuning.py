@@ -10,39 +10,38 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tilewright.compiler import cache
-from tilewright.library import Element, Product
-from tilewright.machine.cores import Core, host_core
+from tilewright.machine.cores import Core
 from tilewright.machine.target import Target
-from tilewright.ops.operation import Layout, Sizes
-from tilewright.ops.planner import Choice, Tuned, strategies
 from tilewright.support.errors import InputError
 from tilewright.support.files import destination, is_stream, read_text, write_whole
 
-from .planning import DensePlanner
+from .operation import Layout, Sizes
+from .planner import Choice, Planner, Tuned, strategies
 
 FORMAT_VERSION = 1
 _MOST_BYTES = 16 << 20
 # Sizes up to this have entries of their own, and larger ones round up to a power of two.
 _MOST_EXACT = 8
 _LAYOUT = "|".join(layout.value for layout in Layout)
-_KEY = re.compile(rf"(\w+) ({_LAYOUT}) ({_LAYOUT}) (\d{{1,18}}(?:x\d{{1,18}}){{2}})", re.ASCII)
+_KEY = re.compile(rf"([\w:]+) ({_LAYOUT}) ({_LAYOUT}) (\d{{1,18}}(?:x\d{{1,18}}){{2}})", re.ASCII)
 _CHOICE = {"tile": str, "method": str, "depth": (1, 1 << 30), "width": (1, 1 << 30), "prefetch": list}
 BLOCK_LIMITS = {"kc_bytes": (1, 1 << 16), "l2_share": (0.001, 1.0)}
 
 # By name.
 Entries = dict[str, dict[str, Any]]
+AnyPlanner = TypeVar("AnyPlanner", bound=Planner)
 
 
 def default_path() -> Path:
     return Path(os.environ.get("TILEWRIGHT_TUNING") or cache.cache_folder() / "tuning.json")
 
 
-def key(product: Product, lhs: Layout, rhs: Layout, sizes: Sizes) -> str:
+def key(types: str, lhs: Layout, rhs: Layout, sizes: Sizes) -> str:
     bounds = (size if size <= _MOST_EXACT else 1 << (size - 1).bit_length() for size in sizes[:3])
-    return f"{product.name} {lhs.value} {rhs.value} {'x'.join(map(str, bounds))}"
+    return f"{types} {lhs.value} {rhs.value} {'x'.join(map(str, bounds))}"
 
 
 def _check_entries(place: str, entries: Any, fields: Mapping[str, Any]) -> None:
@@ -109,7 +108,7 @@ def with_blocks(core: Core, blocks: Entries) -> Core:
     )
 
 
-def tuned(planner: DensePlanner) -> DensePlanner:
+def tuned(planner: AnyPlanner) -> AnyPlanner:
     """With what the tuning file has for its CPU. An entry whose tile it lacks is passed over."""
     try:
         content = _current(default_path())
@@ -117,11 +116,11 @@ def tuned(planner: DensePlanner) -> DensePlanner:
         # This user has no cache folder, or may not enter it.
         return planner
     kernels, cpu = {kernel.tile.name: kernel for kernel in planner.kernels}, planner.target.cpu
-    found = []
+    found, types = [], planner.types.lower()
     for name, entry in content["cpus"].get(cpu, {}).items():
         kernel, strategy = kernels.get(entry["tile"].lower()), entry["method"].lower()
         parts = _KEY.fullmatch(name)
-        if parts and parts[1] == planner.product.name and kernel and strategy in strategies(planner.library):
+        if parts and parts[1].lower() == types and kernel and strategy in strategies(planner.library):
             prefetch = tuple(str(side).lower() for side in entry["prefetch"])
             choice = Choice(kernel, strategy, entry["depth"], entry["width"], prefetch)
             bounds = map(int, parts[4].split("x"))
@@ -129,8 +128,3 @@ def tuned(planner: DensePlanner) -> DensePlanner:
             found.append(Tuned(choice, Layout(parts[2]), Layout(parts[3]), sizes))
     core = with_blocks(planner.core, content["cores"].get(cpu, {}).get("blocks", {}))
     return dataclasses.replace(planner, core=core, tuned=found)
-
-
-def host_planner(product: Product, out: Element) -> DensePlanner:
-    """The one that `tw.matmul` follows: for this machine's caches, and with the tuning file."""
-    return tuned(DensePlanner.of(product, Target.host(), out, host_core()))
