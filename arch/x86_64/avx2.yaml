@@ -89,14 +89,12 @@ atoms:
     multiply: TW_AS(int16_t, $acc) + TW_AS(int16_t, __builtin_ia32_pmaddubsw256($rhs, $lhs))
     widen_pairs: __builtin_ia32_pmaddwd256($x, $scale)
     temporaries: 1
-  # With the weights' signs moved to lhs, a pair adds up to 2 × 128 × 127, and cannot saturate.
+  # Two products of opposite signs cannot saturate.
   - types: s8u8f32
     shape: 1x8x4
     instruction: vpmaddubsw
-    centred: true
+    balanced: true
     multiply: >-
-      $acc + TW_AS(int32_t, __builtin_ia32_pmaddwd256(
-        __builtin_ia32_pmaddubsw256(__builtin_elementwise_abs(TW_AS(int8_t, $rhs)), __builtin_ia32_psignb256($lhs, $rhs)),
-        TW_SPLAT(int16_t, 16, 1)))
+      $acc + TW_AS(int32_t, __builtin_ia32_pmaddwd256(__builtin_ia32_pmaddubsw256($rhs, $lhs), TW_SPLAT(int16_t, 16, 1)))
     per_cycle: 1
-    temporaries: 4
+    temporaries: 3

@@ -63,7 +63,7 @@ atoms:
     per_cycle: 0.6
     temporaries: 2
 
-  # Only for quantised weights, as in AVX2. There is no 512-bit vpsignb, so 8-bit weights keep AVX2's atom.
+  # Only for quantised weights, as in AVX2.
   - types: [s8u4f32, s8u7f32]
     shape: 1x16x4
     instruction: vpmaddubsw
@@ -71,3 +71,11 @@ atoms:
     widen_pairs: __builtin_ia32_pmaddwd512($x, $scale)
     per_cycle: 1.5
     temporaries: 1
+  - types: s8u8f32
+    shape: 1x16x4
+    instruction: vpmaddubsw
+    balanced: true
+    multiply: >-
+      $acc + TW_AS(int32_t, __builtin_ia32_pmaddwd512(__builtin_ia32_pmaddubsw512($rhs, $lhs), TW_SPLAT(int16_t, 32, 1)))
+    per_cycle: 0.6
+    temporaries: 3

@@ -12,6 +12,7 @@ from tools.spec.model import Format, Part
 
 PANEL = 16
 _WORD_BYTES = 4
+_GROUP_STEPS = 8
 _REAL_PARTS = ("scale", "offset", "zero_point")
 _SUB_PARTS = ("subscale", "suboffset")
 # Activations are summed 16 at a time, and a 16-bit lane holds 8 products with a value of this size.
@@ -77,6 +78,15 @@ def table(each: Format) -> list[int]:
     return [value + _zero(each) for value in each.table]
 
 
+def _line_and_shift(step: int, bit: int, bits: int) -> tuple[int, int]:
+    """Of one bit of a step's codes."""
+    (group, step), (in_a_line, spare) = divmod(step, _GROUP_STEPS), divmod(8, bits)
+    if step < in_a_line * bits:
+        return group * bits + step // in_a_line, step % in_a_line * bits + bit
+    line, shift = divmod((step - in_a_line * bits) * bits + bit, spare)
+    return group * bits + line, 8 - spare + shift
+
+
 def _destinations(each: Format) -> Iterator[tuple[int, int, int, int]]:
     """For each bit of a file's block: its place; where its 16 cells start, their size, and its bit there."""
     layout = members(each)
@@ -90,7 +100,7 @@ def _destinations(each: Format) -> Iterator[tuple[int, int, int, int]]:
                     yield source, place, 1, layout[f"{name}.shift"] + bit
                 else:
                     step, byte = divmod(index, _WORD_BYTES)
-                    line, shift = divmod(step * len(sources) + bit, 8)
+                    line, shift = _line_and_shift(step, bit, len(sources))
                     place = layout["header_bytes"] + line * PANEL * _WORD_BYTES
                     yield source, place, _WORD_BYTES, 8 * byte + shift
 

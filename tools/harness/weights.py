@@ -79,7 +79,9 @@ def _integers(
     """The first columns pair each extreme of the codes with each of the subscales."""
     least = -(part.signed << part.bits - 1)
     values = random.integers(least, least + (1 << part.bits), shape)
-    extremes = (np.argmin(table), np.argmax(table)) if table else (least, least + (1 << part.bits) - 1)
+    extremes = (
+        [*map(table.index, (min(table), max(table)))] if table else [least, least + (1 << part.bits) - 1]
+    )
     for column, pair in zip(range(shape[1]), itertools.product(extremes, repeat=2), strict=False):
         values[:, column] = pair[part.every == 1]
     return values
@@ -89,7 +91,9 @@ def _reals(name: str, part: Part, shape: tuple[int, int], power: int, random: np
     if part.type == "u8":
         return random.integers(0, 256, shape).astype(np.float32)
     values = random.choice([2, 0.5, 1] if part.type == "e8" else [-2, -0.75, 0.5, 1], shape)
-    return np.ldexp(values, 0 if name == "zero_point" or part.type == "f16" else power).astype(np.float32)
+    return np.asarray(
+        np.ldexp(values, 0 if name == "zero_point" or part.type == "f16" else power), np.float32
+    )
 
 
 def random_weights(

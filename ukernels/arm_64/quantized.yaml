@@ -15,3 +15,9 @@ arch: arm_64
 isa: dotprod
 types: [s8u4f32, s8u7f32, s8u8f32]
 tiles: [1x32x4, 2x16x4, 4x16x4]
+---
+op: quantized
+arch: arm_64
+isa: i8mm
+types: [s8u4f32, s8u7f32, s8u8f32]
+tiles: [1x32x4, 2x16x8, 4x16x8]

@@ -1,7 +1,8 @@
 // A span of a tile's rows of lhs, as its kernel reads them.
 //
-// Floats lie row by row. Integers do too, except that the rows of one atom take turns, K0 bytes each. After them come
-// words: each row's scale, then for each run the rows' corrections, then for each sub-block the rows' sums.
+// Floats lie row by row. Integers do too, except that the rows of one atom take turns, K0 bytes each. A balanced
+// tile's masks follow in the same order. Then come words: each row's scale, for each run the rows' corrections, and
+// for each sub-block the rows' sums.
 #ifndef TW_QUANTIZED_ACTIVATIONS_H
 #define TW_QUANTIZED_ACTIVATIONS_H
 
@@ -17,8 +18,12 @@ TW_INLINE tw_index tw_lhs_place(const tw_quantized_tile *tile, const tw_format *
   return row / tile->atom_m * tile->atom_m * tw_span(tile, format) + row % tile->atom_m * tile->atom_k + k * tile->atom_m;
 }
 
+TW_INLINE tw_index tw_mask_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
+  return tw_lhs_place(tile, format, tile->height + row, k);
+}
+
 TW_INLINE tw_index tw_scale_place(const tw_quantized_tile *tile, const tw_format *format, int row) {
-  return tile->height * tw_span(tile, format) + row * sizeof(float);
+  return (tile->is_balanced ? 2 : 1) * tile->height * tw_span(tile, format) + row * sizeof(float);
 }
 
 // Added to a run's sum over the codes, a correction makes it a sum over the values.
@@ -56,11 +61,19 @@ TW_INLINE float tw_largest_size(const float *from, int count) {
   return __builtin_bit_cast(float, __builtin_reduce_max(largest));
 }
 
-TW_INLINE uint32_t tw_correction(const tw_quantized_tile *tile, const tw_format *format, const tw_chunk *sums) {
-  if (!tile->sums_pairs) return -format->zero * __builtin_reduce_add(*sums);
-  const __auto_type halves = sums->lo + sums->hi;
+// What each activation adds to a sum over codes, beyond its product with the value, is taken off again.
+TW_INLINE uint32_t tw_correction(const tw_quantized_tile *tile, const tw_chunk *excess) {
+  if (!tile->sums_pairs) return -__builtin_reduce_add(*excess);
+  const __auto_type halves = excess->lo + excess->hi;
   const __auto_type step = halves.lo + halves.hi;
-  return TW_AS(uint32_t, TW_CAST(int16_t, (step.even + step.odd) * -format->zero))[0];
+  return TW_AS(uint32_t, TW_CAST(int16_t, -(step.even + step.odd)))[0];
+}
+
+TW_INLINE void tw_store_bytes(const tw_quantized_tile *tile, char *to, const tw_chunk *values) {
+  const __auto_type bytes = TW_CAST(int8_t, TW_CLAMP(*values, INT8_MIN, INT8_MAX));
+  if (tile->atom_m == 1) return (void)TW_STORE(int8_t, to, bytes);
+  TW_STORE(int8_t, to, bytes.lo);
+  TW_STORE(int8_t, to + tile->atom_m * TW_CHUNK / 2, bytes.hi);
 }
 
 // A NaN or an infinity makes the scale NaN.
@@ -81,23 +94,25 @@ TW_INLINE void tw_write_integers(const tw_quantized_tile *tile, const tw_format 
   *(float *)(to + tw_scale_place(tile, format, row)) = scale;
   TW_ROLLED
   for (tw_index first = 0; first < span; first += sub_block) {
-    tw_chunk run_sums = 0, sums = 0;
+    tw_chunk run_sums = 0, negated_sums = 0, sums = 0;
     TW_UNROLLED
     for (int q = 0; q < sub_block; q += TW_CHUNK) {
       const tw_index k = first + q;
       const __auto_type steps = TW_LOAD(float, TW_CHUNK, from + k) * boost;
-      const tw_chunk rounded = TW_AS(int32_t, steps * inverse + 0x1.8p23f) - 0x4b400000;
-      const __auto_type bytes = TW_CAST(int8_t, TW_CLAMP(rounded, INT8_MIN, INT8_MAX));
-      if (tile->atom_m == 1) {
-        TW_STORE(int8_t, to + tw_lhs_place(tile, format, row, k), bytes);
-      } else {
-        TW_STORE(int8_t, to + tw_lhs_place(tile, format, row, k), bytes.lo);
-        TW_STORE(int8_t, to + tw_lhs_place(tile, format, row, k + TW_CHUNK / 2), bytes.hi);
-      }
+      tw_chunk rounded = TW_AS(int32_t, steps * inverse + 0x1.8p23f) - 0x4b400000;
       run_sums += rounded, sums += rounded;
+      if (tile->is_balanced) {
+        const tw_chunk negated = (rounded < 0) ^ -(TW_LANE_NUMBERS(TW_CHUNK) & 1);
+        const tw_chunk masks = negated ^ (int8_t)format->flip;
+        tw_store_bytes(tile, to + tw_mask_place(tile, format, row, k), &masks);
+        negated_sums += rounded & negated;
+        rounded = (rounded ^ negated) - negated;
+      }
+      tw_store_bytes(tile, to + tw_lhs_place(tile, format, row, k), &rounded);
       if (tw_corrects(tile, format) && (q + TW_CHUNK) % run == 0) {
-        *(uint32_t *)(to + tw_correction_place(tile, format, row, k)) = tw_correction(tile, format, &run_sums);
-        run_sums = 0;
+        const tw_chunk excess = run_sums * format->zero - negated_sums * UINT8_MAX;
+        *(uint32_t *)(to + tw_correction_place(tile, format, row, k)) = tw_correction(tile, &excess);
+        run_sums = negated_sums = 0;
       }
     }
     if (tw_has_offsets(format)) *(float *)(to + tw_sum_place(tile, format, row, first)) = __builtin_reduce_add(sums) * scale;

@@ -25,15 +25,28 @@ TW_INLINE tw_step_bytes tw_look_up(const tw_format *format, tw_step_bytes codes,
 #endif
 }
 
-// The step that starts at `k`, from the lines at `codes`: unsigned codes, or if `centred` signed values.
+// `count` bits of each byte of a line, moved from bit `from` to bit `to`.
+TW_INLINE tw_step_bytes tw_read_bits(const char *codes, int line, int from, int count, int to) {
+  const tw_step_bytes bytes = TW_LOAD(uint8_t, TW_STEP * LANES, codes + line * TW_LINE_BYTES);
+  return (from >= to ? bytes >> (uint8_t)(from - to) : bytes << (uint8_t)(to - from)) & (uint8_t)(((1 << count) - 1) << to);
+}
+
+// The step that starts at `k` in the group at `codes`: unsigned codes, or if `centred` signed values.
 TW_INLINE tw_step_bytes tw_read_step(const tw_format *format, const char *codes, int k, bool centred) {
-  const int first_bit = k / TW_STEP * format->bits;
-  const uint8_t shift = first_bit % 8, less = centred ? format->zero : 0;
-  const char *line = codes + first_bit / 8 * TW_LINE_BYTES;
-  tw_step_bytes bits = TW_LOAD(uint8_t, TW_STEP * LANES, line) >> shift;
-  if (shift + format->bits > 8) bits |= TW_LOAD(uint8_t, TW_STEP * LANES, line + TW_LINE_BYTES) << (uint8_t)(8 - shift);
-  bits &= (uint8_t)((1 << format->bits) - 1);
-  return format->has_table ? tw_look_up(format, bits, less) : (bits ^ (uint8_t)format->flip) - less;
+  const int step = k / TW_STEP, bits = format->bits, in_a_line = 8 / bits, spare = 8 % bits;
+  tw_step_bytes found = 0;
+  if (!spare || step < in_a_line * bits) {
+    found = tw_read_bits(codes, step / in_a_line, step % in_a_line * bits, bits, 0);
+  } else {
+    const int start = (step - in_a_line * bits) * bits;
+    TW_UNROLLED
+    for (int line = 0; line < 7; ++line) {
+      const int first = tw_max(start, line * spare), end = tw_min(start + bits, (line + 1) * spare);
+      if (first < end) found |= tw_read_bits(codes, line, 8 - (line + 1) * spare + first, end - first, first - start);
+    }
+  }
+  const uint8_t less = centred ? format->zero : 0;
+  return format->has_table ? tw_look_up(format, found, less) : (found ^ (uint8_t)format->flip) - less;
 }
 
 TW_INLINE const char *tw_codes_at(const tw_cursor *cursor, int column) {

@@ -6,8 +6,9 @@
 //   header  = 16 scales, then any offsets or zero points, then for each sub-block its subscales and suboffsets
 //   line    = 16 words        one for each column
 //
-// A step is four weights down a column, one in each byte of its words. That byte of line after line is a stream of
-// bits, from the lowest up, in which the code of step s starts at bit s * bits.
+// A step is four weights down a column, one in each byte of its words, and 32 rows are eight steps. Line after line
+// takes as many steps as fit in a byte, from its lowest bit up. The bits that this leaves over, if any, are a stream
+// that holds the remaining steps. So most steps are decoded by a mask alone.
 #ifndef TW_QUANTIZED_FORMAT_H
 #define TW_QUANTIZED_FORMAT_H
 

@@ -32,10 +32,17 @@ TW_INLINE tw_integers *tw_staged(const tw_quantized_tile *tile, const tw_rhs *rh
   return (tw_integers *)((int32_t *)rhs->staged + row * tile->width + column);
 }
 
-// The step that is `k` past the start of a group, which is at `first` in the span.
+// The step that is `k` past the start of a group, which is at `first` in the span. An atom of two rows takes two steps
+// column by column, and so gets the first half of its columns, and then the second.
 TW_INLINE tw_integers tw_decoded_step(TW_OPERAND_OF, tw_index first, int k) {
   const char *codes = tw_codes_at(&rhs->cursor, column) + tw_code_bytes(format, first);
-  return TW_AS(int32_t, tw_read_step(format, codes, k, tile->is_centred));
+  // A balanced tile's masks include the flip.
+  const uint8_t flip = tile->is_balanced ? format->flip : 0;
+  if (tile->atom_m == 1) return TW_AS(int32_t, tw_read_step(format, codes, k, tile->is_centred) ^ flip);
+  TW_VECTOR(int32_t, 2 * LANES) both = 0;
+  both.even = TW_AS(int32_t, tw_read_step(format, codes, k & ~TW_STEP, tile->is_centred));
+  both.odd = TW_AS(int32_t, tw_read_step(format, codes, k | TW_STEP, tile->is_centred));
+  return k & TW_STEP ? both.hi : both.lo;
 }
 
 // For an atom that sums pairs, they are in both halves of a word.

@@ -11,7 +11,8 @@ TW_INLINE uint64_t ticks(const tw_request *request, const tw_kernel_facts *kerne
   enum { CONVERT = TW_TICKS_PER_CYCLE / 2, GATHER = 6 * TW_TICKS_PER_CYCLE, STORE = 2 * TW_TICKS_PER_CYCLE };
   const tw_index m = request->m, width = tw_round_up(request->n, kernel->n0), depth = tw_round_up(request->k, TW_GROUP);
   const uint64_t atoms =
-      tw_times(tw_times(m + DECODING_ROWS, tw_quotient(width, kernel->atom_n)), tw_quotient(depth, kernel->k0));
+      tw_times(tw_times(tw_ceil_div(m + DECODING_ROWS, kernel->atom_m), tw_quotient(width, kernel->atom_n)),
+               tw_quotient(depth, kernel->k0));
   const uint64_t converted = tw_times(tw_round_up(m, kernel->m0), depth);
   const uint64_t each = tw_times(atoms, kernel->atom_ticks) + tw_times(tw_times(m, width), STORE) +
                         tw_times(converted, request->lhs_layout == TW_ROW_MAJOR ? CONVERT : GATHER);

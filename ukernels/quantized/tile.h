@@ -24,6 +24,9 @@ struct tw_quantized_tile {
   bool rounds_lhs;  // to integers
   bool is_centred;  // its atom takes signed values, and not unsigned codes
   bool sums_pairs;  // its atom sums two products a step in each 16-bit lane, and wraps
+  // Its atom would saturate on two products of one sign. So the even activations are made positive and the odd ones
+  // negative, and a code is complemented where its activation was negated.
+  bool is_balanced;
   bool stages;      // it reads weights that were decoded into the cache. Otherwise it decodes them in registers
   tw_span_loop *multiply;
   tw_epilogue_function *epilogue;
@@ -48,7 +51,7 @@ TW_INLINE int tw_run(const tw_quantized_tile *tile, const tw_format *format) {
 
 // Whether sums over unsigned codes need a correction, to become sums over values.
 TW_INLINE bool tw_corrects(const tw_quantized_tile *tile, const tw_format *format) {
-  return format->zero && !tile->is_centred;
+  return tile->is_balanced || (format->zero && !tile->is_centred);
 }
 
 #endif

@@ -14,7 +14,7 @@ op: quantized
 arch: x86_64
 isa: avx2
 types: s8u8f32
-tiles: [1x32x4, 2x16x4, 4x16x4]
+tiles: [1x32x4, 2x16x4, 4x16x4, 5x16x4]
 ---
 op: quantized
 arch: x86_64
@@ -31,7 +31,7 @@ tiles: [1x64x1, 4x64x1, 12x32x1]
 op: quantized
 arch: x86_64
 isa: avx512
-types: [s8u4f32, s8u7f32]
+types: [s8u4f32, s8u7f32, s8u8f32]
 tiles: [1x64x4, 4x32x4, 6x32x4]
 ---
 op: quantized

@@ -70,9 +70,14 @@ def _tile(group: Group, request: Request) -> Tile:
     atoms = [
         each for each in (group.atoms if has_own else _borrowed_atoms(group)) if panel % each.shape.n == 0
     ]
-    # An atom of several rows takes two words of each. The tiles of a file have vectors of one length.
+    # The tiles of a file have vectors of one length. An atom of two rows takes two signed words of each.
     atoms = [each for each in atoms if each.shape.n == atoms[0].shape.n]
-    atoms = [each for each in atoms if (each.shape.m, each.shape.k) in ((1, word), (2, 8))]
+    atoms = [
+        each
+        for each in atoms
+        if (each.shape.m, each.shape.k) == (1, word)
+        or ((each.shape.m, each.shape.k) == (2, 8) and each.options.get("centred"))
+    ]
     if k not in (depths := sorted({word, *(atom.shape.k for atom in atoms)})):
         fix = " or ".join(map(str, depths))
         raise request.misfit(f"a {name} tile takes whole words of lhs; use K0 = {fix}")

@@ -26,6 +26,10 @@ MODEL(pmaddubs_w, int16_t *result, const uint8_t *a, const int8_t *b) {
   }
 }
 
+MODEL(pshuf_b, uint8_t *result, const uint8_t *table, const uint8_t *places) {
+  EACH_LANE(i) result[i] = places[i] & 0x80 ? 0 : table[i / 16 * 16 + places[i] % 16];
+}
+
 // The bf16 instructions read subnormals as zero, and write them as zero.
 static float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x; }
 static float add_product(float sum, uint16_t a, uint16_t b) {

@@ -44,8 +44,8 @@ def _define(module: Module, tile: Tile) -> None:
     for name in tile.formats:
         body = module.function(f"void @{_function(tile, name)}", parameters)
         body.do(f"call void @import({', '.join(parameters)}, i32 {formats(module.library)[name].flag})")
-        members = {"lhs_depth_stride": real.size, **{name: f"%{name}" for name in _MEMBERS}}
-        region = body.struct("tw_quantized_region", members)
+        passed = {member: f"%{member}" for member in _MEMBERS}
+        region = body.struct("tw_quantized_region", {"lhs_depth_stride": real.size, **passed})
         body.call(tile.in_format(name), region, "%block", real.code << module.library.output_shift)
         body.do("ret void")
 
