@@ -8,6 +8,8 @@
 #include "tilewright.h"
 
 #define TW_INLINE static inline __attribute__((always_inline))
+// The library holds one copy of such a function, which is inlined only when it is linked.
+#define TW_INLINE_LATER static inline
 #define TW_UNROLLED _Pragma("clang loop unroll(full)")
 #define TW_ROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")
 

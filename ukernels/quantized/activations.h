@@ -13,7 +13,7 @@ enum { TW_CHUNK = 16 };
 typedef TW_VECTOR(int32_t, TW_CHUNK) tw_chunk;
 
 // These give places in bytes. `k` counts from the start of the span.
-TW_INLINE tw_index tw_lhs_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
+TW_INLINE_LATER tw_index tw_lhs_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
   if (!tile->rounds_lhs) return (row * format->group + k) * sizeof(float);
   return row / tile->atom_m * tile->atom_m * tw_span(tile, format) + row % tile->atom_m * tile->atom_k + k * tile->atom_m;
 }
@@ -22,18 +22,18 @@ TW_INLINE tw_index tw_mask_place(const tw_quantized_tile *tile, const tw_format 
   return tw_lhs_place(tile, format, tile->height + row, k);
 }
 
-TW_INLINE tw_index tw_scale_place(const tw_quantized_tile *tile, const tw_format *format, int row) {
+TW_INLINE_LATER tw_index tw_scale_place(const tw_quantized_tile *tile, const tw_format *format, int row) {
   return (tile->is_balanced ? 2 : 1) * tile->height * tw_span(tile, format) + row * sizeof(float);
 }
 
 // Added to a run's sum over the codes, a correction makes it a sum over the values.
-TW_INLINE tw_index tw_correction_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
+TW_INLINE_LATER tw_index tw_correction_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
   const tw_index before = tw_corrects(tile, format) ? tw_quotient(k, tw_run(tile, format)) : 0;
   return tw_scale_place(tile, format, row + tile->height) + before * tile->height * sizeof(int32_t);
 }
 
 // The sum of a sub-block's rounded activations, with their scale, is what its offset multiplies.
-TW_INLINE tw_index tw_sum_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
+TW_INLINE_LATER tw_index tw_sum_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
   const tw_index before = tw_has_offsets(format) ? tw_quotient(k, tw_sub_block(format)) : 0;
   return tw_correction_place(tile, format, row, tw_span(tile, format)) + before * tile->height * sizeof(float);
 }

@@ -32,7 +32,7 @@ TW_INLINE tw_step_bytes tw_read_bits(const char *codes, int line, int from, int 
 }
 
 // The step that starts at `k` in the group at `codes`: unsigned codes, or if `centred` signed values.
-TW_INLINE tw_step_bytes tw_read_step(const tw_format *format, const char *codes, int k, bool centred) {
+TW_INLINE_LATER tw_step_bytes tw_read_step(const tw_format *format, const char *codes, int k, bool centred) {
   const int step = k / TW_STEP, bits = format->bits, in_a_line = 8 / bits, spare = 8 % bits;
   tw_step_bytes found = 0;
   if (!spare || step < in_a_line * bits) {
@@ -53,7 +53,7 @@ TW_INLINE const char *tw_codes_at(const tw_cursor *cursor, int column) {
   return cursor->codes + tw_panel_offset(cursor, column) + column % TW_PANEL * TW_STEP;
 }
 
-TW_INLINE tw_floats tw_read_real(const tw_cursor *cursor, tw_real_part part, int column) {
+TW_INLINE_LATER tw_floats tw_read_real(const tw_cursor *cursor, tw_real_part part, int column) {
   const char *cells = cursor->header + tw_panel_offset(cursor, column) + part.place;
   const int first = column % TW_PANEL;
   if (part.type == TW_REAL_F32) return TW_LOAD(float, LANES, cells + 4 * first);
@@ -65,8 +65,8 @@ TW_INLINE tw_floats tw_read_real(const tw_cursor *cursor, tw_real_part part, int
   return TW_AS(float, bytes < 2 ? (bytes + 1) << 21 : (bytes - 1) << 23);
 }
 
-TW_INLINE tw_integers tw_read_sub(const tw_format *format, const tw_cursor *cursor, tw_sub_part part, int column,
-                                  tw_index k) {
+TW_INLINE_LATER tw_integers tw_read_sub(const tw_format *format, const tw_cursor *cursor, tw_sub_part part, int column,
+                                        tw_index k) {
   const char *cells = cursor->header + tw_panel_offset(cursor, column) + part.place + column % TW_PANEL +
                       tw_quotient(cursor->depth + k, format->sub_block) * format->sub_bytes;
   if (part.bits == 8 && part.flip) return TW_CAST(int32_t, TW_LOAD(int8_t, LANES, cells)) - (part.zero - part.flip);
@@ -95,7 +95,7 @@ TW_INLINE tw_floats tw_read_offset(const tw_format *format, const tw_cursor *cur
 }
 
 // With a zero point, they are the codes.
-TW_INLINE tw_floats tw_read_values(const tw_format *format, const tw_cursor *cursor, int column, int k) {
+TW_INLINE_LATER tw_floats tw_read_values(const tw_format *format, const tw_cursor *cursor, int column, int k) {
   const bool centred = format->zero && !format->zero_point.type;
   const __auto_type words = TW_AS(uint32_t, tw_read_step(format, tw_codes_at(cursor, column), k, centred));
   const __auto_type on_top = words << (24 - k % TW_STEP * 8);
@@ -103,8 +103,8 @@ TW_INLINE tw_floats tw_read_values(const tw_format *format, const tw_cursor *cur
 }
 
 // A row of weights, in the order of operations of the format's meaning. Unless `may_fuse`, every CPU gives these bits.
-TW_INLINE tw_floats tw_read_weights(const tw_format *format, const tw_cursor *cursor, int column, int k,
-                                    bool may_fuse) {
+TW_INLINE_LATER tw_floats tw_read_weights(const tw_format *format, const tw_cursor *cursor, int column, int k,
+                                          bool may_fuse) {
   const tw_floats factor = tw_read_factor(format, cursor, column, k), values = tw_read_values(format, cursor, column, k);
   if (format->zero_point.type) return factor * (values - tw_read_real(cursor, format->zero_point, column));
   const tw_floats scaled = factor * values;

@@ -169,7 +169,7 @@ TW_INLINE void tw_store_tile(TW_KERNEL_OF, tw_index block, uint32_t flags, float
   }
 }
 
-TW_INLINE void tw_run_quantized(TW_KERNEL_OF, tw_index chosen_block, uint32_t flags) {
+TW_INLINE_LATER void tw_run_quantized(TW_KERNEL_OF, tw_index chosen_block, uint32_t flags) {
   const tw_quantized_blocks blocks = tw_plan_blocks(region, tile, format);
   const tw_index block = tw_block_of(format, chosen_block), span = tw_span(tile, format);
   const tw_index all_spans = tw_ceil_div(region->depth, span);

@@ -18,12 +18,12 @@ TW_INLINE tw_index tw_subscales_row(const tw_quantized_tile *tile, const tw_form
   return tw_scales_row(tile, format) + 1 + (format->sub_block ? tw_quotient(k, format->sub_block) : 0);
 }
 
-TW_INLINE tw_index tw_offsets_row(const tw_quantized_tile *tile, const tw_format *format, tw_index k) {
+TW_INLINE_LATER tw_index tw_offsets_row(const tw_quantized_tile *tile, const tw_format *format, tw_index k) {
   return tw_subscales_row(tile, format, tw_span(tile, format)) +
          (tw_has_offsets(format) ? tw_quotient(k, tw_sub_block(format)) : 0);
 }
 
-TW_INLINE tw_index tw_staged_span_bytes(const tw_quantized_tile *tile, const tw_format *format) {
+TW_INLINE_LATER tw_index tw_staged_span_bytes(const tw_quantized_tile *tile, const tw_format *format) {
   const tw_index rows = tile->rounds_lhs ? tw_offsets_row(tile, format, tw_span(tile, format)) : format->group;
   return tile->stages ? rows * tile->width * sizeof(float) : 0;
 }
@@ -34,7 +34,7 @@ TW_INLINE tw_integers *tw_staged(const tw_quantized_tile *tile, const tw_rhs *rh
 
 // The step that is `k` past the start of a group, which is at `first` in the span. An atom of two rows takes two steps
 // column by column, and so gets the first half of its columns, and then the second.
-TW_INLINE tw_integers tw_decoded_step(TW_OPERAND_OF, tw_index first, int k) {
+TW_INLINE_LATER tw_integers tw_decoded_step(TW_OPERAND_OF, tw_index first, int k) {
   const char *codes = tw_codes_at(&rhs->cursor, column) + tw_code_bytes(format, first);
   // A balanced tile's masks include the flip.
   const uint8_t flip = tile->is_balanced ? format->flip : 0;
@@ -51,23 +51,23 @@ TW_INLINE tw_integers tw_decoded_subscales(TW_OPERAND_OF, tw_index k) {
   return tile->sums_pairs ? (subscales & 0xffff) | subscales << 16 : subscales;
 }
 
-TW_INLINE tw_integers tw_step(TW_OPERAND_OF, tw_index first, int k) {
+TW_INLINE_LATER tw_integers tw_step(TW_OPERAND_OF, tw_index first, int k) {
   return tile->stages ? *tw_staged(tile, rhs, tw_quotient(first, TW_STEP) + k / TW_STEP, column)
                       : tw_decoded_step(tile, format, rhs, column, first, k);
 }
 
-TW_INLINE tw_integers tw_subscales(TW_OPERAND_OF, tw_index k) {
+TW_INLINE_LATER tw_integers tw_subscales(TW_OPERAND_OF, tw_index k) {
   if (!format->sub_block) return tile->sums_pairs ? 0x10001 : 1;
   return tile->stages ? *tw_staged(tile, rhs, tw_subscales_row(tile, format, k), column)
                       : tw_decoded_subscales(tile, format, rhs, column, k);
 }
 
-TW_INLINE tw_floats tw_scales(TW_OPERAND_OF) {
+TW_INLINE_LATER tw_floats tw_scales(TW_OPERAND_OF) {
   return tile->stages ? (tw_floats)*tw_staged(tile, rhs, tw_scales_row(tile, format), column)
                       : tw_read_real(&rhs->cursor, format->scale, column);
 }
 
-TW_INLINE tw_floats tw_offsets(TW_OPERAND_OF, tw_index k) {
+TW_INLINE_LATER tw_floats tw_offsets(TW_OPERAND_OF, tw_index k) {
   return tile->stages ? (tw_floats)*tw_staged(tile, rhs, tw_offsets_row(tile, format, k), column)
                       : tw_read_offset(format, &rhs->cursor, column, k);
 }
@@ -77,15 +77,15 @@ TW_INLINE bool tw_scales_sums(const tw_quantized_tile *tile, const tw_format *fo
   return !tile->stages && !tw_has_offsets(format);
 }
 
-TW_INLINE tw_floats tw_float_operand(TW_OPERAND_OF, int k) {
+TW_INLINE_LATER tw_floats tw_float_operand(TW_OPERAND_OF, int k) {
   if (tile->stages) return (tw_floats)*tw_staged(tile, rhs, k, column);
   return tw_scales_sums(tile, format) ? tw_read_values(format, &rhs->cursor, column, k)
                                       : tw_read_weights(format, &rhs->cursor, column, k, true);
 }
 
 // Asks for what the next tile will read at the group that starts at `first`, with that group's share of a header.
-TW_INLINE void tw_prefetch_group(const tw_quantized_tile *tile, const tw_format *format, const tw_cursor *cursor,
-                                 tw_index first) {
+TW_INLINE_LATER void tw_prefetch_group(const tw_quantized_tile *tile, const tw_format *format, const tw_cursor *cursor,
+                                       tw_index first) {
   const int panels = tile->width / TW_PANEL, groups = format->block ? format->block / format->group : 1;
   const tw_index bytes = tw_code_bytes(format, format->group) + format->header_bytes / groups;
   const char *start = format->block ? cursor->header + tw_quotient(cursor->depth + first, format->group) * bytes
@@ -99,7 +99,7 @@ TW_INLINE void tw_prefetch_group(const tw_quantized_tile *tile, const tw_format 
   }
 }
 
-TW_INLINE void tw_next_span(const tw_quantized_tile *tile, const tw_format *format, tw_rhs *rhs) {
+TW_INLINE_LATER void tw_next_span(const tw_quantized_tile *tile, const tw_format *format, tw_rhs *rhs) {
   tw_advance(&rhs->cursor, format, tw_span(tile, format));
   rhs->staged += tw_staged_span_bytes(tile, format);
 }
