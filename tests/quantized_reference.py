@@ -1,6 +1,10 @@
-"""The quantised layout and its error bounds as docs/quantized.md states them, in NumPy alone."""
+"""The quantised layout and its error bounds as docs/quantized.md states them."""
 
 import numpy as np
+
+from tilewright import Target
+from tilewright.library import library_for
+from tools.harness import weights as harness_weights
 
 # A weight is within (the largest size in its block) / DIVISOR + FLOOR of the original.
 WEIGHT_DIVISORS = {4: 14.8, 8: 252}
@@ -39,12 +43,23 @@ def weight_bound(b, bits, block):
     return largest_in_blocks(b, block) / WEIGHT_DIVISORS[bits] + FLOOR
 
 
-def product_bound(a, weights, activations):
-    """How far a product may be from a @ weights, where `weights` is what dequantize() gives."""
-    sizes, depth = np.abs(a.astype(np.float64)), a.shape[-1]
-    rounding = largest_in_blocks(a.T, 32).T / ACTIVATION_DIVISOR + ACTIVATION_FLOOR
+def product_bound(a, weights, activations, span=32, terms=None):
+    """How far a product may be from a @ weights, where `weights` is what dequantize() gives. `terms` is S."""
+    sizes, depth, weights = np.abs(a.astype(np.float64)), a.shape[-1], np.abs(weights.astype(np.float64))
+    rounding = largest_in_blocks(a.T, span).T / ACTIVATION_DIVISOR + ACTIVATION_FLOOR
     rounding *= activations == "s8"
-    return (rounding + (depth + 4) * 2.0**-24 * (sizes + rounding)) @ np.abs(weights.astype(np.float64))
+    return rounding @ weights + (depth + 4) * 2.0**-24 * (sizes + rounding) @ (
+        weights if terms is None else terms
+    )
+
+
+def format_entries():
+    return library_for(Target.host()).operations["quantized"]["formats"]
+
+
+def random_weights(name, k, n, block=32):
+    format = harness_weights.format_of(name, format_entries()[name])
+    return harness_weights.random_weights(format, k, n, block, np.random.default_rng([k, n]))
 
 
 def exact_operands(m, n, k, bits, seed=0):

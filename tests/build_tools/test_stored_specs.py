@@ -50,19 +50,12 @@ def test_a_cut_down_build_takes_the_earlier_name_of_an_instruction_set():
     assert options.Options({"arch": "x86_64", "isas": "avx2_quantized"}).isas == ["avx2"]
 
 
-@pytest.mark.parametrize(
-    ("spec", "only"),
-    [
-        ("quantized.yaml", "unfused_quantized"),
-        pytest.param("quantized.yaml", "", marks=pytest.mark.slow),
-        pytest.param("tiles.yaml", "", marks=pytest.mark.slow),
-    ],
-)
-def test_it_builds_and_its_tiles_are_right(tmp_path, spec, only):
+@pytest.mark.slow
+@pytest.mark.parametrize("spec", ["quantized.yaml", "tiles.yaml"])
+def test_it_builds_and_its_tiles_are_right(tmp_path, spec):
     tree = Checkout(tmp_path / "tree")
     shutil.copytree(SPECS, tree / "mine")
-    documents = [text for text in (SPECS / spec).read_text().split("---\n") if only in text]
-    tree.write(f"mine/{spec}", "---\n".join(documents))
+    documents = (SPECS / spec).read_text().split("---\n")
     printed = tree.python("-m", "tools", "check", f"mine/{spec}", "specs=mine", "--brief")
     ways = dict(re.findall(r"^(tw_\w+) +(natively|emulated|by meaning|compiled only) ", printed, re.M))
     assert len(ways) >= len(documents)

@@ -75,6 +75,14 @@ def test_adding_a_type(tree):
     )
 
 
+def test_adding_a_format(tree):
+    pytest.importorskip("gguf")
+    printed = follow("adding-a-format.md", tree, "f32f32f32,s8u4f32")
+    assert "<quantized rhs 512x64: format='TQ2_0'" in printed and "passed" in printed
+    header = (tree / "build" / Target.host().library_name / "tilewright.h").read_text()
+    assert "#define TW_FORMAT_TQ2_0 0xc000u" in header
+
+
 def test_adding_an_instruction_set(tree):
     needs_to_run(Target("x86_64", cpu="haswell"))
     wasmtime = pytest.importorskip("wasmtime")

@@ -11,6 +11,7 @@ from tilewright.machine import architectures, cores, host
 from tilewright.ops import native_matmul
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.operation import Layout, Sizes
+from tilewright.ops.quantized.formats import formats
 from tilewright.ops.quantized.planning import QuantizedPlanner
 
 MOST_SCRATCH = 4 << 20
@@ -28,7 +29,8 @@ def planners(target):
         if product.out == product.sum:
             narrowed = library.elements[product.sum.to[0]] if product.sum.to else product.sum
             yield from (DensePlanner.of(product, target, out) for out in (product.sum, narrowed))
-    yield from (QuantizedPlanner.of(product, target) for product in library.products_of("quantized").values())
+    for format in (each for each in formats(library).values() if each.quantize):
+        yield from (QuantizedPlanner.of(format, activations, target) for activations in format.products)
 
 
 def random_request(draw):

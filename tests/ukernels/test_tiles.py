@@ -1,5 +1,8 @@
 """Every tile of the manifest against the reference, natively, emulated or by meaning; and its final code."""
 
+import zlib
+from dataclasses import replace
+
 import pytest
 
 from tilewright import Target
@@ -30,11 +33,25 @@ def unless_unavailable(function, *arguments):
         pytest.skip(str(reason))
 
 
+def share_of_formats(batch, tile):
+    """Each takes a compile. An instruction set deals them out to its tiles, and every tile gets at least one.
+
+    The portable tiles are the same C everywhere, so only the host's get them all.
+    """
+    family = [each for each in batch.tiles if each.types == tile.types]
+    turn = family.index(tile) + zlib.crc32(f"{batch.target.library_name} {tile.isa}".encode())
+    if tile.isa == GENERIC and batch.target.arch != Target.host().arch:
+        return tile.formats[turn % len(tile.formats) :][:1]
+    return tile.formats[turn % len(family) :: len(family)] or tile.formats[:1]
+
+
 @pytest.mark.slow
 @each(BATCHES)
 def test_every_tile(batch):
     # A copy, whose compiled code goes away with it.
-    batch = batch.only(batch.tiles)
+    batch = batch.only(
+        [replace(tile, formats=tile.formats and share_of_formats(batch, tile)) for tile in batch.tiles]
+    )
     if not batch.operation.in_use:
         final.inspect(batch)
     unless_unavailable(batch.check)
@@ -64,7 +81,7 @@ def one_tile_for_each_atom():
         chosen.setdefault(atom_of(batch, tile), tile)
     for batch in DISTINCT:
         if own := [tile for tile in batch.tiles if chosen.get(atom_of(batch, tile)) == tile]:
-            yield batch.only(own)
+            yield batch.only([replace(tile, formats=tile.formats[:1]) for tile in own])
 
 
 @each(list(one_tile_for_each_atom()))
@@ -95,7 +112,7 @@ def test_the_harness_leaves_out_no_tile():
 )
 def test_a_check_fails_if_one_result_is_off(name, monkeypatch):
     (batch,) = harness.batches(f"tw_{name}_x86_64_avx2")
-    read = Rows.read
+    batch, read = batch.only([replace(tile, formats=tile.formats[:1]) for tile in batch.tiles]), Rows.read
 
     def with_one_off(rows):
         found = read(rows)

@@ -49,10 +49,17 @@ class Weights(NamedTuple):
 
     @property
     def sizes(self) -> Array:
-        """Of the terms that a tile sums apart: a weight with no offset or zero point, and the rest."""
-        without = {name: 0 * self.parts[name] for name in self.parts.keys() & {"offset", "zero_point"}}
-        first = self._meaning(self.parts | without).astype(np.float64)
-        return np.asarray(np.abs(first) + np.abs(self.matrix - first))
+        """K×N: S in the error bound of docs/quantized.md."""
+        parts, matrix = self.parts, self.matrix.astype(np.float64)
+        if "zero_point" in parts:
+            offsets = parts["scale"] * (
+                (1 << self.format.parts["code"].bits - 1) + np.abs(parts["zero_point"])
+            )
+            return (
+                np.abs(matrix) + 2 * np.abs(offsets.astype(np.float64))[np.arange(self.depth) // self.block]
+            )
+        without = {name: 0 * parts[name] for name in parts.keys() & {"offset"}}
+        return np.asarray(np.abs(matrix) + 2 * np.abs(matrix - self._meaning(parts | without)))
 
     def file_rows(self) -> Array:
         """As a file has them: N rows of blocks."""

@@ -65,6 +65,7 @@ def _fault(each: Format) -> str | None:
     in_file = [bool(each.fields), *(bool(part.snippet) for part in parts.values())]
     is_ours = is_plain and not each.block and each.group == GROUP and code.zero == 1 << code.bits - 1
     faults = {
+        "TW_FORMAT_MASK means something else; choose another name": each.name.upper() == "MASK",
         "each weight has a code; remove its `every`": code.every > 1,
         "give subscale and suboffset one `every`, 16 or 32": 1 in sub_blocks or len(sub_blocks) > 1,
         "suboffset needs a subscale": "suboffset" in parts and "subscale" not in parts,

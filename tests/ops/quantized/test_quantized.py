@@ -1,5 +1,6 @@
 """tw.quantize_rhs, and tw.matmul on what it returns."""
 
+import itertools
 import pickle
 from unittest import mock
 
@@ -20,6 +21,7 @@ from tilewright.library import library_for
 from tilewright.ops import native_matmul
 from tilewright.ops.operation import Sizes
 from tilewright.ops.quantized import codec
+from tilewright.ops.quantized.formats import formats
 from tilewright.ops.quantized.planning import QuantizedPlanner
 
 each_width = pytest.mark.parametrize("bits", [4, 8])
@@ -164,8 +166,8 @@ def test_ctrl_c_is_seen_within_a_work_item(k, n, weight):
 
 @pytest.mark.parametrize("shape", [(10**8, 1, 2), (30_000, 30_000, 30_000), (10**5, 10**5, 0)])
 def test_work_items_are_short_whatever_the_shape(shape):
-    product = library_for(tw.Target.host()).products_of("quantized")["s8u4f32"]
-    blocks = native_matmul.plan(QuantizedPlanner.of(product, tw.Target.host()), Sizes(*shape)).blocks
+    planner = QuantizedPlanner.of(formats(library_for(tw.Target.host()))["TW4"], "s8", tw.Target.host())
+    blocks = native_matmul.plan(planner, Sizes(*shape)).blocks
     m, n, k = blocks["item_m"], blocks["item_n"], shape[2]
     assert m * max(k, 32) < 3e8 and m * n < 1e8 and m * n * k < 2e10
 
@@ -298,9 +300,9 @@ def test_a_repeated_call_is_replayed_on_its_own_operands():
 def test_the_host_runs_its_own_tiles():
     host = tw.Target.host()
     library = library_for(host)
-    for product in library.products_of("quantized").values():
-        own = any(tile.features and tile.runs_on(host) for tile in library.tiles_of(product.name))
-        planner = QuantizedPlanner.of(product, host)
+    for format, activations in itertools.product(formats(library).values(), ["f32", "s8"]):
+        planner = QuantizedPlanner.of(format, activations, host)
+        own = any(tile.features and tile.runs_on(host) for tile in library.tiles_of(planner.product.name))
         one, many = (native_matmul.plan(planner, Sizes(m, 64, 64)).choice.kernel.tile for m in (1, 128))
         assert bool(one.features) == bool(many.features) == own
         assert one.shape[0] == 1 < many.shape[0]

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from quantized_reference import assert_product, exact_operands
+from quantized_reference import assert_product, exact_operands, random_weights
 from tilewright.compiler.ir import Module, typed
 from tilewright.compiler.linker import Linked
 from tilewright.library import library_for
 from tilewright.ops.operation import Sizes
+from tilewright.ops.quantized.formats import formats
 from tilewright.ops.quantized.planning import QuantizedPlanner
 from tools import harness
 from tools.gen import generate
@@ -66,12 +67,14 @@ def families():
     """The tiles of one product and one instruction set, on the least target that has them."""
     for baseline in baselines():
         library = library_for(baseline)
-        for product in library.products_of("quantized").values():
+        own = (each for each in formats(library).values() if each.quantize)
+        for format, activations in itertools.product(own, ["f32", "s8"]):
+            product = format.products[activations]
             for isa, tiles in itertools.groupby(library.tiles_of(product.name), lambda tile: tile.isa):
                 tiles = list(tiles)
                 # No CPU runs the portable tiles if the baseline has its own.
                 target = tw.Target(baseline.arch, abi=baseline.abi, features=tiles[0].features)
-                if QuantizedPlanner.of(product, target).kernels[0].tile not in tiles:
+                if QuantizedPlanner.of(format, activations, target).kernels[0].tile not in tiles:
                     continue
                 way = machines.how(target)
                 quick = way == machines.NATIVE and product.rhs.bits == 4 and tiles[0].features
@@ -111,13 +114,45 @@ def test_the_entry_point_takes_any_number_of_rows_and_long_sums(target, product,
         assert_product(rows[:, :-3], a, b, acc)
 
 
-def test_c_and_python_choose_the_same_tile():
-    product = library_for(HOST).products_of("quantized")["s8u4f32"]
-    for m in (1, 2, 100):
-        linked = calling(HOST, f=product_of(product.code, m))
-        assert linked.tiles == (
-            QuantizedPlanner.of(product, HOST).plan(Sizes(m, 64, 64)).choice.kernel.tile.name,
-        )
+@pytest.mark.parametrize("m", [1, *(pytest.param(m, marks=pytest.mark.slow) for m in (2, 100))])
+def test_c_and_python_choose_the_same_tile(m):
+    linked = calling(HOST, f=product_of(defined("TW_S8U4F32"), m))
+    planner = QuantizedPlanner.of(formats(library_for(HOST))["TW4"], "s8", HOST)
+    assert linked.tiles == (planner.plan(Sizes(m, 64, 64)).choice.kernel.tile.name,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", [HOST, tw.Target(HOST.arch, portable=True)], ids=["host", "portable"])
+def test_imported_weights_from_c(target, capfd):
+    (m, n, k), names = (3, 21, 512), ["Q4_K", "Q5_0"]
+    flags = {name: defined(f"TW_FORMAT_{name}") for name in names}
+    products = {
+        name: ("tw_matmul_imported", *product_of(flags[name] | defined("TW_S8"), m)[1:]) for name in names
+    }
+    linked = calling(
+        target, **products, **{name: (f"tw_{name}_rhs", *[None] * 6) for name in ("import", "export")}
+    )
+    for name in names:
+        planner = QuantizedPlanner.of(formats(library_for(HOST))[name], "s8", HOST)
+        assert planner.plan(Sizes(m, n, k)).choice.kernel.tile.name in linked.tiles
+        b, a = random_weights(name, k, n), np.random.default_rng(0).standard_normal((m, k), np.float32)
+        rows, expected = b.file_rows(), tw.import_rhs(b.file_rows(), name, activations="s8")
+        weights, again = np.full(expected.nbytes, 255, np.uint8), np.full_like(rows, 255)
+        out, scratch = np.zeros((m, n), np.float32), np.zeros(defined("TW_IMPORTED_LEAST_SCRATCH"), np.uint8)
+        assert run(linked, [Call("import", [rows, rows.shape[1], weights, n, k, flags[name]])]) == [0]
+        assert weights.tobytes() == expected.tobytes()
+        calls = [
+            Call("export", [weights, again, rows.shape[1], n, k, flags[name]]),
+            Call(name, [a, k, weights, out, n, n, k, 0, scratch, scratch.size]),
+            Call(name, [a, k, weights, out.copy(), n, n, k - 16, 0, scratch, scratch.size]),
+            Call(name, [a, k, weights, out.copy(), n, n, k, 0, scratch, scratch.size - 1]),
+            Call("import", [rows, rows.shape[1], weights, n, k, defined("TW_FORMAT_TW4")]),
+        ]
+        assert run(linked, calls) == [0, 0, *[defined("TW_REFUSED")] * 3]
+        np.testing.assert_array_equal(again, rows)
+        np.testing.assert_allclose(out, tw.matmul(a, expected), atol=1e-5 * np.abs(out).max())
+    # LLVM warns of a loop whose format did not fold.
+    assert capfd.readouterr().err == ""
 
 
 @pytest.mark.slow

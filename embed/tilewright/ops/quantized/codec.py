@@ -19,14 +19,15 @@ _STRIP = 1 << 22
 Shape = tuple[int, int]
 
 
-def _entry(symbol: str, format: Format) -> Callable[..., int]:
-    return jit.specialised(Target.host(), symbol, format.flag)
+def _entry(symbol: str, *constants: int) -> Callable[..., int]:
+    """Those that run once for a matrix, or follow a table, are compiled once for all formats."""
+    return jit.specialised(Target.host(), symbol, *constants)
 
 
 def panels_shape(shape: Shape, format: Format, block: int) -> Shape:
     """How many panels a K×N matrix has, and the bytes of each: -1 if it cannot have this format."""
     (k, n), panel = shape, panel_columns(library_for(Target.host()))
-    return -(-n // panel), _entry("tw_quantized_size", format)(panel, k, block)
+    return -(-n // panel), _entry("tw_quantized_size")(panel, k, block, format.flag)
 
 
 def _empty(shape: Shape, format: Format, block: int) -> Array:
@@ -50,7 +51,7 @@ def encode(matrix: Array, format: Format, block: int) -> Array:
     """The panels of a matrix of any real type, as rows of bytes."""
     k, n = matrix.shape
     panels = _empty((k, n), format, block)
-    quantize = jit.specialised(Target.host(), "tw_quantize_rhs", next(iter(format.products.values())).code)
+    quantize = _entry("tw_quantize_rhs", next(iter(format.products.values())).code)
     for rows, columns, to in _strips(panels, (k, n), format, block):
         with np.errstate(over="ignore"):
             strip = np.require(matrix[rows, columns], np.float32, "A")
@@ -70,9 +71,8 @@ def from_file(data: Array, shape: Shape, format: Format) -> Array:
     for rows, columns, to in _strips(panels, shape, format, format.block):
         first, end = (depth // format.block * format.file_bytes for depth in (rows.start, rows.stop))
         strip = np.ascontiguousarray(data[columns, first:end])
-        _entry("tw_import_rhs", format)(
-            strip.ctypes.data, end - first, to, len(strip), rows.stop - rows.start
-        )
+        depth = rows.stop - rows.start
+        _entry("tw_import_rhs")(strip.ctypes.data, end - first, to, len(strip), depth, format.flag)
     return panels
 
 
@@ -85,7 +85,7 @@ def from_codes(codes: Array, scales: Array, zero_points: Array, format: Format, 
         blocks = slice(rows.start // block, -(-rows.stop // block))
         reals = [np.require(each[blocks, columns], None, ["C", "A"]) for each in (scales, zero_points)]
         sources = (strip.ctypes.data, *strip.strides, *(each.ctypes.data for each in reals))
-        if _entry("tw_import_codes", format)(*sources, to, *strip.shape[::-1], block):
+        if _entry("tw_import_codes", format.flag)(*sources, to, *strip.shape[::-1], block):
             return None
     return panels
 
@@ -94,5 +94,7 @@ def decode(panels: Array, shape: Shape, format: Format, block: int) -> Array:
     matrix = np.empty(shape, np.float32)
     for rows, columns, source in _strips(panels, shape, format, block):
         strip = matrix[rows, columns]
-        _entry("tw_dequantize_rhs", format)(source, strip.ctypes.data, shape[1], *strip.shape[::-1], block)
+        _entry("tw_dequantize_rhs", format.flag)(
+            source, strip.ctypes.data, shape[1], *strip.shape[::-1], block
+        )
     return matrix
