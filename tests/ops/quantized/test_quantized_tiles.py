@@ -122,7 +122,7 @@ def test_c_and_python_choose_the_same_tile(m):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", [HOST, tw.Target(HOST.arch, portable=True)], ids=["host", "portable"])
+@pytest.mark.parametrize("target", [HOST, tw.Target(cpu=HOST.cpu, portable=True)], ids=["host", "portable"])
 def test_imported_weights_from_c(target, capfd):
     (m, n, k), names = (3, 21, 512), ["Q4_K", "Q5_0"]
     flags = {name: defined(f"TW_FORMAT_{name}") for name in names}
@@ -133,7 +133,7 @@ def test_imported_weights_from_c(target, capfd):
         target, **products, **{name: (f"tw_{name}_rhs", *[None] * 6) for name in ("import", "export")}
     )
     for name in names:
-        planner = QuantizedPlanner.of(formats(library_for(HOST))[name], "s8", HOST)
+        planner = QuantizedPlanner.of(formats(library_for(HOST))[name], "s8", target)
         assert planner.plan(Sizes(m, n, k)).choice.kernel.tile.name in linked.tiles
         b, a = random_weights(name, k, n), np.random.default_rng(0).standard_normal((m, k), np.float32)
         rows, expected = b.file_rows(), tw.import_rhs(b.file_rows(), name, activations="s8")
