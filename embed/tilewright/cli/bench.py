@@ -19,6 +19,7 @@ SUITES: dict[str, str] = {
     "tvm": "TVM with our tiles, against TVM alone and MKL",
     "front_ends": "compile, Numba and TVM against tw.matmul",
     "c_library": "an exported C library against tw.matmul",
+    "llama": "llama.cpp with the ggml back end against llama.cpp alone",
     "sparse": "sparse kernels against LIBXSMM",
     "seismic": "the seismic example: fused, unfused and as plain C",
 }
