@@ -1,6 +1,7 @@
 """Exports C libraries, each once in a run, and checks their products."""
 
 import fcntl
+import hashlib
 import os
 import shutil
 import subprocess
@@ -23,17 +24,21 @@ BAD_TYPE, BAD_ARGUMENT, BAD_WEIGHTS, BAD_CPU = range(16, 20)
 # They have few variants, so that most plans fall back.
 SMALL = "--cpu host --types f32f32f32,f64f64f64,u8s8s32 --variants 6"
 FUSED = "--cpu host --types u8s8s32 --variants 6 --fuse bias,scale,zero_point,low,high,s8"
-EVERY_TYPE = "--cpu host --variants 20"
+EVERY_TYPE = f"--cpu host --variants 20 --types {','.join(LIBRARY.products)}"
 PORTABLE = "--types f32f32f32 --variants 6"
 
 
-def exported(options):
-    folder = Path(os.environ["TILEWRIGHT_CACHE_DIR"], options.replace(" ", "").replace(",", "-"))
+def once(name, *words):
+    path = Path(os.environ["TILEWRIGHT_CACHE_DIR"], name)
     # The workers of a run share it.
-    with Path(f"{folder}.lock").open("w") as lock:
+    with Path(f"{path}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert folder.exists() or cli.main(["export", "--for", "c", *options.split(), "-o", str(folder)]) == 0
-    return folder
+        assert path.exists() or cli.main(["export", *map(str, words), "-o", str(path)]) == 0
+    return path
+
+
+def exported(options):
+    return once(hashlib.sha256(options.encode()).hexdigest()[:16], "--for", "c", *options.split())
 
 
 def installed(program):

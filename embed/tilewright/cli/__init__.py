@@ -24,13 +24,14 @@ COMMANDS: dict[str, str] = {
     "explain": "say which tile and strategy a matmul gets, and why",
     "tune": "find the fastest tiles and blocks on this machine, for later calls",
     "bench": "compare speed with the installed peers",
-    "export": "write a C library, or bitcode for another compiler",
+    "export": "write a C library, a back end for ggml, or bitcode for another compiler",
     "link": "compile an LLVM module that calls the entry points",
     "sparse": "compile a kernel for one sparse matrix",
 }
 # By optional package, the extra that installs it.
 _EXTRAS = {
     "elftools": "et-soc1",
+    "gguf": "gguf",
     "iree": "iree",
     "llama_cpp": "ggml",
     "matplotlib": "plot",

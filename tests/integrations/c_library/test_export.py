@@ -9,7 +9,7 @@ import pytest
 import exported
 import tilewright as tw
 from compiled import command
-from tilewright.integrations.c_library import compiling, export
+from tilewright.integrations.c_library import building, compiling, export
 from tilewright.integrations.c_library.gemm_plans import Reach
 from tilewright.integrations.c_library.machines import Machines
 from tilewright.library import library_for
@@ -40,6 +40,11 @@ def contents():
         ("c -o lib", "lib: Not a directory"),
         ("c -o .", "lib: Not a directory"),
         ("iree --types f32f32f32 -o out.bc", "only for c"),
+        ("c --formats Q4_J -o out", "unknown format 'Q4_J'"),
+        ("c --formats Q4_K --activations f16 -o out", "unknown type of activations 'f16'"),
+        ("c --formats Q4_K --fuse bias -o out", "name some with --types"),
+        ("c --types f32f32f32 --activations f32 -o out", "name some with --formats"),
+        ("c --ggml-source . -o out", "--ggml-source is only for ggml"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(capsys, monkeypatch, words, complaint):
@@ -58,7 +63,6 @@ def test_a_folder_changes_only_when_all_is_built_and_keeps_its_other_files(capsy
     for name in ("out/lib/libother.so", "out/lib/libtilewright.so"):
         Path(name).write_text("old")
     before = contents()
-    monkeypatch.setattr(compiling, "objects", lambda units: [])
     monkeypatch.setattr(export, "_libraries", fail)
     assert command(capsys, *QUICKEST, "-o", "out")[0] == command(capsys, *QUICKEST, "-o", "new")[0] == 1
     assert contents() == before and not Path("new").exists()
@@ -87,9 +91,11 @@ def test_the_plain_command_compiles_few_modules_and_has_the_variants_of_common_p
     monkeypatch.setattr(
         compiling, "objects", lambda units: sources.extend(unit.source for unit in units) or []
     )
-    monkeypatch.setattr(export, "_libraries", lambda *_: [b"", b""])
+    monkeypatch.setattr(building.Workshop, "_zig", lambda *_: None)
+    for kind in ("static", "shared"):
+        monkeypatch.setattr(building.Workshop, kind, lambda *_: b"")
     assert command(capsys, "export", "--for", "c", "--arch", "x86_64", "-o", "out")[0] == 0
-    assert len(sources) < 2100
+    assert len(sources) < 2400
     names = set(re.findall(r"@tw_code_(\w+)", "".join(sources)))
     # The exporter has seen none of these.
     draw = random.Random(1)

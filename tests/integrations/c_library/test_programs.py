@@ -16,7 +16,7 @@ from exported import LIBRARY, installed, run
 from products import lesser_cpus
 from tilewright.bench import c_library
 from tilewright.compiler import toolchain
-from tilewright.integrations.c_library import export
+from tilewright.integrations.c_library import building
 from tilewright.library import library_for
 from tilewright.machine.cores import core_of
 from tilewright.ops.dense.planning import DensePlanner
@@ -173,7 +173,7 @@ def test_a_portable_library_on_emulated_cpus(arch, tmp_path):
     compiler = [
         toolchain.program("the test"),
         "cc",
-        *export.zig_target(target),
+        *building.zig_target(target),
         *STRICT,
         f"-I{folder}/include",
     ]

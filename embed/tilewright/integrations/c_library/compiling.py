@@ -23,10 +23,12 @@ class Unit(NamedTuple):
 
     source: str
     target: Target
+    # It takes the short list of passes.
+    quick: bool = True
 
 
 def _object(unit: Unit) -> bytes:
-    return jit.compiled(unit.source, lambda: unit.source, unit.target, quick=True)
+    return jit.compiled(unit.source, lambda: unit.source, unit.target, quick=unit.quick)
 
 
 def objects(units: Sequence[Unit]) -> list[bytes]:

@@ -47,7 +47,7 @@ class Gemm:
             if not any(self._may_fuse(each, fusion) for each in products):
                 out = fusion.out or products[0].out
                 raise InputError(f"--fuse: none of these products can store {out.name} after those steps")
-        reaches = {each: Reach(machines, each) for each in families}
+        reaches = {each: Reach(machines, each, selection.sample) for each in families}
         self._variants = self._choose({each: reaches[summing[each]] for each in products}, selection)
         rows = [self._family(each, reaches[each].tiles) for each in families]
         entries = (

@@ -2,10 +2,11 @@
 
 import ctypes
 import functools
+import itertools
 import operator
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ _LHS = (*[Layout.ROWS] * 5, Layout.COLUMNS)
 _RHS = (Layout.ROWS, Layout.ROWS, Layout.COLUMNS, Layout.PANELS)
 _BATCHES = (1, 1, 1, 1000)
 _IS_SQUARE = (True, False, False)
+_TOKENS = (1, 1, 1, 2, 3, 4, 6, 8, 16, 32, 64, 128, 512)
+_WIDTHS = (128, 576, 1536, 2048, 4096, 14336)
 # Most programs multiply the types of BLAS.
 _BLAS_WEIGHT = 4
 # A second pass can stand in for an epilogue, so a variant with one counts this many times less.
@@ -43,6 +46,7 @@ _DOT_WEIGHT = 4
 _STREAMING_WEIGHT = 4
 
 Request = tuple[Sizes, Layout, Layout]
+Sample = Callable[[], Counter[Request]]
 # The output's type and the steps.
 Epilogue = tuple[Element, frozenset[str]]
 
@@ -56,7 +60,14 @@ class Variant(NamedTuple):
 
 
 @functools.cache
-def _sample() -> Counter[Request]:
+def layer_sample() -> Counter[Request]:
+    """Some tokens times the packed weights of a language model."""
+    sizes = itertools.product(_TOKENS, _WIDTHS, _WIDTHS)
+    return Counter((Sizes(m, n, k, 1), Layout.ROWS, Layout.PANELS) for m, n, k in sizes)
+
+
+@functools.cache
+def general_sample() -> Counter[Request]:
     pick = random.Random(0).choice
     sample = []
     for _ in range(_SAMPLES):
@@ -77,7 +88,7 @@ def _fallbacks(planner: DensePlanner) -> Iterator[Kernel]:
 class Reach:
     """What the plans of one product reach on the CPUs that a library serves."""
 
-    def __init__(self, machines: Machines, product: Product) -> None:
+    def __init__(self, machines: Machines, product: Product, sample: Sample = general_sample) -> None:
         # Linux may refuse a matrix unit that the target has.
         refused = machines.target._without(permission.features_on_request(machines.target))
         levels = [
@@ -87,13 +98,13 @@ class Reach:
         ]
         known = [DensePlanner.of(product, target, core=core) for target, core in machines.known()]
         self._planners = known or levels
-        self.product = product
+        self.product, self._sample = product, sample
         # The library has these even with no variants, and `choose` adds the others.
         self.tiles = {kernel.tile for planner in (*levels, *known) for kernel in _fallbacks(planner)}
 
     def variants(self, epilogue: Epilogue) -> Counter[Variant]:
         """How common each is, on the core where it is commonest."""
-        request, weights = self._planners[0].request, _sample()
+        request, weights = self._planners[0].request, self._sample()
         structs = [Struct.of("tw_request", request(*each, 1, False)) for each in weights]
         weight = _EPILOGUE_DISCOUNT if epilogue == (self.product.sum, frozenset()) else 1
         weight *= _BLAS_WEIGHT if self.product.name in BLAS_PRODUCTS else 1

@@ -28,9 +28,6 @@ static bool overwrites_input(const gemm_job *job) {
 
 static bool is_empty(const gemm_job *job) { return !job->problem.m || !job->problem.n || !job->problem.batch; }
 
-#define TRY(call) \
-  for (const int32_t status = call; status;) return status
-
 static int32_t read_arguments(gemm_job *job, const tw_gemm_args *args) {
   if (!args || args->threads < 0) return TW_BAD_ARGUMENT;
   const tw_gemm_batch batch = args->batch ? *args->batch : (tw_gemm_batch){.count = 1};

@@ -4,6 +4,9 @@
 
 #include "gemm_job.h"
 
+#define TRY(call) \
+  for (const int32_t status = call; status;) return status
+
 TW_INLINE uint64_t magnitude(tw_index stride) { return stride < 0 ? -(uint64_t)stride : (uint64_t)stride; }
 
 // Turns strides into bytes, and returns a status. No size or offset in the matrix can then overflow.

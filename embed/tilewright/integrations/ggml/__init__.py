@@ -1,0 +1,1 @@
+"""A back end that ggml loads, built on the C library."""
