@@ -12,13 +12,14 @@ pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 PROGRAM = """
 import json, os, sys, time
 loaded = os.path.getsize(os.environ.get("GGML_BACKEND_PATH", os.devnull)) > 0
+loaded &= "bench" in sys.argv[0] or "-ot" in sys.argv
 print(int(loaded), end="", file=open("turns", "a"))
 held = b"x" * (loaded << 26)
 time.sleep(0.3)
 speed = int(sys.argv[sys.argv.index("-t") + 1]) * (1 + loaded)
 names = "Tilewright" if loaded else "CPU"
 print(json.dumps([{"avg_ts": each * speed, "backends": names} for each in (100.0, 10.0)]))
-print(f"Final estimate: PPL = {20 + loaded / 10} +/- 1", file=sys.stderr)
+print(f"system_info: | {names} | Final estimate: PPL = {20 + loaded / 10} +/- 1", file=sys.stderr)
 """
 
 

@@ -69,7 +69,10 @@ def _speeds(folder: Path, backend: Path | None, model: Path, threads: int) -> li
 
 def _perplexity(folder: Path, backend: Path | None, model: Path, text: Path, threads: int) -> float:
     words = ("-m", model.absolute(), "-f", text.absolute(), "-t", threads, "-c", _PROMPT)
-    finished = _run(folder / "llama-perplexity", backend, *words)
+    # This option, which moves no tensor, makes it read GGML_BACKEND_PATH.
+    finished = _run(folder / "llama-perplexity", backend, *words, "-ot", "^$=CPU")
+    if backend and "| Tilewright" not in finished.out + finished.err:
+        raise InputError(f"{backend}: llama-perplexity did not load it")
     if not (found := re.search(r"Final estimate: PPL = ([\d.]+)", finished.out + finished.err)):
         raise InputError(f"{text}: llama-perplexity gave no figure; it needs {2 * _PROMPT} tokens or more")
     return float(found[1])

@@ -8,8 +8,8 @@
 extern "C" {
 #endif
 
-// In all of these, `format` is such as TW_FORMAT_Q4_K. Weights start on a multiple of 4 bytes, and are read fastest
-// from one of 64. They are the same on every CPU.
+// In all of these, `format` is a TW_FORMAT_ value from kernels.h. Weights start on a multiple of 4 bytes, and are read
+// fastest from one of 64. They are the same on every CPU.
 
 // Bytes of k×n weights, or -1 if they would be refused. `block` is ignored by a format that has its own.
 tw_index tw_qgemm_weights_size(uint32_t format, tw_index n, tw_index k, tw_index block);
