@@ -73,7 +73,8 @@ def _loop_rows(arch: str) -> Iterator[tuple[object, ...]]:
 
 
 def tiles_section() -> str:
-    return str(_page().tiles({arch: _tile_rows(arch) for arch in architectures.names()}))
+    tiles = _page().tiles({arch: _tile_rows(arch) for arch in architectures.names()})
+    return str(tiles + _page().formats(library_for(Target(cpu=_REFERENCE)).operations["quantized"]["formats"]))
 
 
 def loops_section() -> str:

@@ -52,14 +52,12 @@ class Weights(NamedTuple):
         """K×N: S in the error bound of docs/quantized.md."""
         parts, matrix = self.parts, self.matrix.astype(np.float64)
         if "zero_point" in parts:
-            offsets = parts["scale"] * (
-                (1 << self.format.parts["code"].bits - 1) + np.abs(parts["zero_point"])
-            )
-            return (
-                np.abs(matrix) + 2 * np.abs(offsets.astype(np.float64))[np.arange(self.depth) // self.block]
-            )
-        without = {name: 0 * parts[name] for name in parts.keys() & {"offset"}}
-        return np.asarray(np.abs(matrix) + 2 * np.abs(matrix - self._meaning(parts | without)))
+            middle = 1 << self.format.parts["code"].bits - 1
+            of_blocks = parts["scale"].astype(np.float64) * (middle + np.abs(parts["zero_point"]))
+            offsets = of_blocks[np.arange(self.depth) // self.block]
+        else:
+            offsets = matrix - self._meaning(parts | {"offset": 0 * parts.get("offset", parts["scale"])})
+        return np.asarray(np.abs(matrix) + 2 * np.abs(offsets))
 
     def file_rows(self) -> Array:
         """As a file has them: N rows of blocks."""
