@@ -47,8 +47,8 @@ def functions(text: str) -> dict[str, str]:
 
 
 def _is(line: str, instruction: str) -> bool:
-    """A register allocator may take another form of the same multiply: the digits are its operands' order."""
-    pattern = re.escape(instruction).replace("231", r"\d\d\d")
+    """A register allocator may take another form of the same multiply, which overwrites another operand."""
+    pattern = re.escape(instruction).replace("231", r"\d\d\d").replace("macc", "ma(?:cc|dd)")
     return bool(re.match(rf"\s*(?:\{{\w+\}}\s*)?{pattern}(?![a-z])", line))
 
 

@@ -67,8 +67,10 @@ TW_INLINE_LATER tw_floats tw_read_real(const tw_cursor *cursor, tw_real_part par
 
 TW_INLINE_LATER tw_integers tw_read_sub(const tw_format *format, const tw_cursor *cursor, tw_sub_part part, int column,
                                         tw_index k) {
-  const char *cells = cursor->header + tw_panel_offset(cursor, column) + part.place + column % TW_PANEL +
-                      tw_quotient(cursor->depth + k, format->sub_block) * format->sub_bytes;
+  // Divided apart, the rows of a sub-block have one address, and so share a load.
+  const tw_index sub_block = tw_quotient(cursor->depth, format->sub_block) + tw_quotient(k, format->sub_block);
+  const char *cells =
+      cursor->header + tw_panel_offset(cursor, column) + part.place + column % TW_PANEL + sub_block * format->sub_bytes;
   if (part.bits == 8 && part.flip) return TW_CAST(int32_t, TW_LOAD(int8_t, LANES, cells)) - (part.zero - part.flip);
   tw_integers bits = TW_CAST(int32_t, TW_LOAD(uint8_t, LANES, cells)) >> part.shift;
   // The bits above a part are zero, unless the suboffset shares its byte.
@@ -96,9 +98,19 @@ TW_INLINE tw_floats tw_read_offset(const tw_format *format, const tw_cursor *cur
 
 // With a zero point, they are the codes.
 TW_INLINE_LATER tw_floats tw_read_values(const tw_format *format, const tw_cursor *cursor, int column, int k) {
+  const char *codes = tw_codes_at(cursor, column);
+  const int bits = format->bits, byte = k % TW_STEP * 8;
   const bool centred = format->zero && !format->zero_point.type;
-  const __auto_type words = TW_AS(uint32_t, tw_read_step(format, tw_codes_at(cursor, column), k, centred));
-  const __auto_type on_top = words << (24 - k % TW_STEP * 8);
+  if (centred && !format->has_table && 8 % bits == 0 && format->zero == 1 << (bits - 1)) {
+    // With their top bits flipped, these are in two's complement. If LLVM could see the constant, it would flip each
+    // code after its shifts, and not each word once.
+    uint32_t top_bits = UINT32_MAX / ((1u << bits) - 1) * (format->zero ^ format->flip);
+    if (top_bits) __asm__("" : "+r"(top_bits));
+    const int first_bit = k / TW_STEP * bits;
+    const __auto_type words = TW_LOAD(uint32_t, LANES, codes + first_bit / 8 * TW_LINE_BYTES) ^ top_bits;
+    return TW_CAST(float, TW_AS(int32_t, words << (32 - byte - first_bit % 8 - bits)) >> (32 - bits));
+  }
+  const __auto_type on_top = TW_AS(uint32_t, tw_read_step(format, codes, k, centred)) << (24 - byte);
   return TW_CAST(float, centred ? TW_AS(int32_t, on_top) >> 24 : TW_AS(int32_t, on_top >> 24));
 }
 

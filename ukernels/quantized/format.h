@@ -79,6 +79,7 @@ typedef struct {
   const char *codes, *header;
   tw_index depth, block;  // the first is within the block
   tw_index panel_stride, last_panel;
+  const char *panel_end;  // of the first panel
 } tw_cursor;
 
 // `k` is a multiple of `stride`, the depth by which the cursor will move.

@@ -49,7 +49,7 @@ TW_INLINE tw_quantized_blocks tw_plan_blocks(TW_KERNEL_OF) {
   if (region->kc) spans = tw_min(spans, tw_quotient(region->kc, span));
   spans = tw_even_block(segment_spans, spans, 1);
   const tw_index most_down = tw_min(tw_quotient(lhs_bytes, spans * lhs_span_bytes), quarter / tile_bytes);
-  const tw_index down = tile->stages ? tw_even_block(tw_ceil_div(region->rows, tile->height), most_down, 1) : 1;
+  const tw_index down = tw_even_block(tw_ceil_div(region->rows, tile->height), most_down, 1);
 
   tw_quantized_blocks blocks = {down * tile->height, region->columns, spans, segment_spans};
   blocks.stage = tw_next_line(region->scratch);
@@ -101,6 +101,7 @@ TW_INLINE tw_cursor tw_seek(const tw_quantized_region *region, const tw_format *
   const tw_index panel_stride = tw_panel_bytes(format, region->depth, block), panel = tw_quotient(column, TW_PANEL);
   tw_cursor cursor = tw_cursor_at(format, region->rhs + panel * panel_stride, block, k, stride);
   cursor.panel_stride = panel_stride, cursor.last_panel = tw_quotient(region->columns - 1, TW_PANEL) - panel;
+  cursor.panel_end = region->rhs + (panel + 1) * panel_stride;
   return cursor;
 }
 

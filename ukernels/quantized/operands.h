@@ -83,15 +83,19 @@ TW_INLINE_LATER tw_floats tw_float_operand(TW_OPERAND_OF, int k) {
                                       : tw_read_weights(format, &rhs->cursor, column, k, true);
 }
 
-// Asks for what the next tile will read at the group that starts at `first`, with that group's share of a header.
+// Asks for as many bytes as the group at `first` has, with its share of a header. A tile that stages asks for what the
+// next tile will read at this depth. Any other streams whole panels, and asks a little way down them.
 TW_INLINE_LATER void tw_prefetch_group(const tw_quantized_tile *tile, const tw_format *format, const tw_cursor *cursor,
                                        tw_index first) {
+  enum { DISTANCE = 3072 };
   const int panels = tile->width / TW_PANEL, groups = format->block ? format->block / format->group : 1;
   const tw_index bytes = tw_code_bytes(format, format->group) + format->header_bytes / groups;
   const char *start = format->block ? cursor->header + tw_quotient(cursor->depth + first, format->group) * bytes
                                     : cursor->codes;
+  if (tile->stages) start += panels * cursor->panel_stride;
+  else if ((start += DISTANCE) >= cursor->panel_end) start += (panels - 1) * cursor->panel_stride;
   TW_UNROLLED
-  for (int panel = panels; panel < 2 * panels; ++panel) {
+  for (int panel = 0; panel < panels; ++panel) {
     TW_UNROLLED
     for (tw_index offset = 0; offset < bytes; offset += TW_CACHE_LINE) {
       __builtin_prefetch(start + panel * cursor->panel_stride + offset, 0, 2);

@@ -28,6 +28,8 @@ void tw_plan_quantized(tw_plan *result, const tw_request *given, const tw_facts 
   for (tw_index lower = 0; lower < tallest; ++lower) {
     if (!tw_covers_rows(facts->kernels[lower].m0, request.m)) number = lower + 1;
   }
+  const bool repeats = number == tallest && number && tw_repeats_over_rows(facts->kernels[number - 1].m0, request.m);
+  number -= repeats;
   const tw_tuned *tuned = NULL;
   TW_UNROLLED
   for (tw_index entry = 0; entry < facts->tuned_count; ++entry) {
@@ -45,9 +47,10 @@ void tw_plan_quantized(tw_plan *result, const tw_request *given, const tw_facts 
       .packs_rhs = stages,
       .scratch = TW_MOST_SCRATCH,
       .cycles = tw_cycles_of(ticks(&request, kernel)),
-      .kernel_reason = tuned    ? "the tuning file chose it"
-                       : stages ? "no lower tile of the fastest instruction set covers the rows"
-                                : "it is the lowest tile of the fastest instruction set that covers the rows",
+      .kernel_reason = tuned     ? "the tuning file chose it"
+                       : stages  ? "no lower tile of the fastest instruction set covers the rows"
+                       : repeats ? "two or three passes of it cover the rows, with at most one to spare"
+                                 : "it is the lowest tile of the fastest instruction set that covers the rows",
       .reason = stages ? "the tallest tile takes any number of rows, which share strips of decoded weights"
                        : "a lower tile decodes the weights in registers",
   };

@@ -24,8 +24,14 @@ typedef void tw_quantized_kernel(const tw_quantized_region *region, tw_index blo
 tw_quantized_kernel *tw_select_quantized(uint32_t flags, tw_index rows, uint64_t cpu);
 tw_quantized_kernel *tw_select_imported(uint32_t flags, tw_index rows, uint64_t cpu);
 
-// A product runs on the lowest tile for which this holds, or else on the tallest.
+// A product runs on the lowest tile for which this holds.
 TW_INLINE bool tw_covers_rows(tw_index height, tw_index rows) { return rows <= height; }
+
+// Or else on the second tallest if this does, since a few full passes that decode cost less than staging. Or else on
+// the tallest.
+TW_INLINE bool tw_repeats_over_rows(tw_index height, tw_index rows) {
+  return height >= 4 && rows <= 3 * height && tw_round_up(rows, height) - rows <= 1;
+}
 
 tw_planner tw_plan_quantized;
 

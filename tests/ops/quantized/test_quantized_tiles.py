@@ -114,7 +114,7 @@ def test_the_entry_point_takes_any_number_of_rows_and_long_sums(target, product,
         assert_product(rows[:, :-3], a, b, acc)
 
 
-@pytest.mark.parametrize("m", [1, *(pytest.param(m, marks=pytest.mark.slow) for m in (2, 100))])
+@pytest.mark.parametrize("m", [1, *(pytest.param(m, marks=pytest.mark.slow) for m in (2, 8, 9, 100))])
 def test_c_and_python_choose_the_same_tile(m):
     linked = calling(HOST, f=product_of(defined("TW_S8U4F32"), m))
     planner = QuantizedPlanner.of(formats(library_for(HOST))["TW4"], "s8", HOST)
