@@ -108,7 +108,7 @@ def test_the_harness_leaves_out_no_tile():
 
 
 @pytest.mark.parametrize(
-    "name", ["mmt4d_tile_f32f32f32_8x8x1", "matmul_tile_f32f32f32_6x16x1", "quantized_tile_s8u4f32_1x32x4"]
+    "name", ["mmt4d_tile_f32f32f32_8x8x1", "matmul_tile_f32f32f32_6x16x1", "quantized_tile_s8u4f32_2x16x4"]
 )
 def test_a_check_fails_if_one_result_is_off(name, monkeypatch):
     (batch,) = harness.batches(f"tw_{name}_x86_64_avx2")

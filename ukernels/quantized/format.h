@@ -80,6 +80,7 @@ typedef struct {
   tw_index depth, block;  // the first is within the block
   tw_index panel_stride, last_panel;
   const char *panel_end;  // of the first panel
+  bool always_prefetches;
 } tw_cursor;
 
 // `k` is a multiple of `stride`, the depth by which the cursor will move.

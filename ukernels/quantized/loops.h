@@ -101,7 +101,7 @@ TW_INLINE tw_cursor tw_seek(const tw_quantized_region *region, const tw_format *
   const tw_index panel_stride = tw_panel_bytes(format, region->depth, block), panel = tw_quotient(column, TW_PANEL);
   tw_cursor cursor = tw_cursor_at(format, region->rhs + panel * panel_stride, block, k, stride);
   cursor.panel_stride = panel_stride, cursor.last_panel = tw_quotient(region->columns - 1, TW_PANEL) - panel;
-  cursor.panel_end = region->rhs + (panel + 1) * panel_stride;
+  cursor.panel_end = region->rhs + (panel + 1) * panel_stride, cursor.always_prefetches = region->prefetches_steps;
   return cursor;
 }
 

@@ -87,11 +87,13 @@ TW_INLINE_LATER tw_floats tw_float_operand(TW_OPERAND_OF, int k) {
 // next tile will read at this depth. Any other streams whole panels, and asks a little way down them.
 TW_INLINE_LATER void tw_prefetch_group(const tw_quantized_tile *tile, const tw_format *format, const tw_cursor *cursor,
                                        tw_index first) {
-  enum { DISTANCE = 3072 };
+  enum { DISTANCE = 3072, ENOUGH_STREAMS = 4 };
   const int panels = tile->width / TW_PANEL, groups = format->block ? format->block / format->group : 1;
   const tw_index bytes = tw_code_bytes(format, format->group) + format->header_bytes / groups;
   const char *start = format->block ? cursor->header + tw_quotient(cursor->depth + first, format->group) * bytes
                                     : cursor->codes;
+  // On Zen 3, requests slow so many streams from memory by a fifth.
+  if (!tile->stages && panels >= ENOUGH_STREAMS && !cursor->always_prefetches) return;
   if (tile->stages) start += panels * cursor->panel_stride;
   else if ((start += DISTANCE) >= cursor->panel_end) start += (panels - 1) * cursor->panel_stride;
   TW_UNROLLED

@@ -73,6 +73,7 @@ void tw_quantized_items(const tw_problem *p, tw_index id, tw_index count, char *
           .scratch = scratch,
           .scratch_size = scratch_size,
           .l2_size = tw_l2(facts->core),
+          .prefetches_steps = facts->core->prefetches_steps,
           .kc = p->blocks.kc < TW_WHOLE ? p->blocks.kc : 0,
           .interrupt = p->interrupt,
       };

@@ -13,6 +13,7 @@ typedef struct {
   char *scratch;
   tw_index scratch_size;  // at least what the format's entry point asks for
   tw_index l2_size;       // or 0 if the core is unknown
+  tw_index prefetches_steps;  // as for a tw_core
   tw_index kc;            // the most depth in a block, or 0 for the rules' choice
   tw_interrupt *interrupt;  // may be null
 } tw_quantized_region;

@@ -8,19 +8,19 @@ op: quantized
 arch: x86_64
 isa: avx2
 types: [s8u4f32, s8u7f32]
-tiles: [1x32x4, 2x16x4, 4x16x4, 6x16x4]
+tiles: [1x64x4, 2x16x4, 4x16x4, 6x16x4]
 ---
 op: quantized
 arch: x86_64
 isa: avx2
 types: s8u8f32
-tiles: [1x32x4, 2x16x4, 4x16x4, 5x16x4]
+tiles: [1x64x4, 2x16x4, 4x16x4, 5x16x4]
 ---
 op: quantized
 arch: x86_64
 isa: avxvnni
 types: [s8u4f32, s8u7f32, s8u8f32]
-tiles: [1x32x4, 2x32x4, 6x16x4]
+tiles: [1x64x4, 2x32x4, 4x16x4, 6x16x4]
 ---
 op: quantized
 arch: x86_64

@@ -91,7 +91,9 @@ def _tile(group: Group, request: Request) -> Tile:
     if m % atom.shape.m:
         raise request.misfit(f"this atom has {atom.shape.m} rows; use a multiple of that")
     # The accumulators, a row of rhs and one of lhs. Scaled sums may wait on the stack.
-    registers = (m + 1) * (n // atom.shape.n) + 1 + atom.temporaries
+    # One row of integers takes its vectors of rhs one by one.
+    vectors = n // atom.shape.n
+    registers = m * vectors + (1 if m == 1 and k > 1 else vectors) + 1 + atom.temporaries
     formats = tuple(each.name for each in _served(group.product, group.formats))
     return group.tile(request, registers, atom, epilogue_lanes=atom.shape.n, formats=formats)
 
