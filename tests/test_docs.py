@@ -33,7 +33,9 @@ def test_examples_run(page, tmp_path):
     finished = subprocess.run(
         [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
-    if missing := re.search(r"No module named '(dask|distributed|gguf|iree|numba|torch|tvm)'", finished.stderr):
+    if missing := re.search(
+        r"No module named '(dask|distributed|gguf|iree|numba|torch|tvm)'", finished.stderr
+    ):
         pytest.skip(f"{missing[1]} is not installed")
     assert finished.returncode == 0, finished.stderr
 

@@ -74,7 +74,9 @@ def _loop_rows(arch: str) -> Iterator[tuple[object, ...]]:
 
 def tiles_section() -> str:
     tiles = _page().tiles({arch: _tile_rows(arch) for arch in architectures.names()})
-    return str(tiles + _page().formats(library_for(Target(cpu=_REFERENCE)).operations["quantized"]["formats"]))
+    return str(
+        tiles + _page().formats(library_for(Target(cpu=_REFERENCE)).operations["quantized"]["formats"])
+    )
 
 
 def loops_section() -> str:
