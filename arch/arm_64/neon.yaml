@@ -5,7 +5,7 @@ flags: [-DTW_CONVERTS_F16]
 vector_bits: 128
 registers: 32
 pin: v
-look_up: {128: "vqtbl1q_u8($table, $x)"}
+look_up: {"128": "vqtbl1q_u8($table, $x)"}
 atoms:
   - &real
     types: f32f32f32

@@ -3,7 +3,7 @@ flags: [-DTW_CONVERTS_F16]
 vector_bits: 256
 registers: 16
 pin: ymm
-look_up: {256: "__builtin_ia32_pshufb256($table, $x)"}
+look_up: {"256": "__builtin_ia32_pshufb256($table, $x)"}
 atoms:
   - &real
     types: f32f32f32

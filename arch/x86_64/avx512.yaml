@@ -3,7 +3,7 @@ features: [avx512f, avx512cd, avx512vl, avx512dq, avx512bw]
 vector_bits: 512
 registers: 32
 pin: zmm
-look_up: {512: "__builtin_ia32_pshufb512($table, $x)"}
+look_up: {"512": "__builtin_ia32_pshufb512($table, $x)"}
 atoms:
   - &real
     types: f32f32f32

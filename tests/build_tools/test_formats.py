@@ -14,10 +14,24 @@ GOOD = {
     "parts": {"scale": {"type": "f16", "from": "d"}, "code": {"bits": 4, "from": "qs >> 4 * i & 15"}},
     "meaning": "scale * (code - 8)",
 }
+OWN = {
+    "block": None,
+    "fields": None,
+    "quantize": True,
+    "parts": {"scale": {"type": "bf16"}, "code": {"bits": 4}},
+}
+HUGE = {
+    "block": 256,
+    "fields": {"d": 2, "s": 8, "qs": 256},
+    "parts": GOOD["parts"]
+    | {"subscale": {"bits": 8, "every": 32, "from": "s[i]"}, "code": {"bits": 8, "from": "qs[i]"}},
+    "meaning": "scale * (subscale - 999) * (code - 128)",
+}
 
 
 def moves(tmp_path, name="Mine", **changes):
-    (tmp_path / "types.yaml").write_text(yaml.safe_dump({"formats": {name: GOOD | changes}}))
+    entry = {key: value for key, value in (GOOD | changes).items() if value is not None}
+    (tmp_path / "types.yaml").write_text(yaml.safe_dump({"formats": {name: entry}}))
     return weight_layout.moves(Catalog([tmp_path]).formats[-1])
 
 
@@ -29,10 +43,21 @@ def test_every_bit_moves_once(tmp_path):
     assert sum(move.mask.bit_count() for move in moves(tmp_path)) == 18 * 8
 
 
+def test_whole_numbers_may_have_a_point(tmp_path):
+    assert moves(tmp_path, block=32.0, fields={"d": 2.0, "qs": 16.0}) == moves(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"name": "q4_k"}, "has the same name as Q4_K"),
+        ({"name": "U4"}, "this name means something else"),
+        (OWN, "writes TW4 for these bits"),
+        (
+            OWN | {"parts": OWN["parts"] | {"code": {"bits": 2}}, "meaning": "scale * (code - 2)"},
+            "4 or 8 bits",
+        ),
+        (HUGE, "could overflow 32 bits"),
         ({"ggml": 12}, "has the same ggml as Q4_K"),
         ({"meaning": "scale * code * code"}, "meaning: no tile computes this"),
         ({"meaning": "scale * code + offset"}, "uses offset, which the format lacks"),

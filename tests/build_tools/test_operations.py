@@ -14,11 +14,14 @@ from tools.spec import documents
 NAMES = set(documents.operations())
 OWN_FOLDERS = ["tools/gen/ops", "tools/harness/ops", "templates/ops"]
 OWN_FOLDERS += ["embed/tilewright/ops/dense", "embed/tilewright/ops/quantized"]
+# It tells packed weights from quantised ones, which are kinds of object and not of tile.
+OWN_FOLDERS += ["embed/tilewright/ops/weight_files.py"]
 # This asks whether a user's MLIR is a linalg.mmt4d, and says nothing of tiles.
 LINALG = {("is_mmt4d", "interface"), ("is_mmt4d", "self")}
 EXAMPLE, SPEC = ROOT / "tests/data/row_maximum", "ukernels/row_maximum/tiles.yaml"
 
 
+@pytest.mark.slow
 def test_new_files_alone_add_an_operation(tmp_path):
     tree = Checkout(tmp_path / "tree")
     assert not [path for path in EXAMPLE.rglob("*.*") if (tree / path.relative_to(EXAMPLE)).is_file()]

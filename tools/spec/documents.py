@@ -83,9 +83,12 @@ class Document:
         if tag not in _CONVERTED_TAGS or len(text) >= 40:
             return text
         try:
-            return yaml.constructor.SafeConstructor().construct_object(yaml.ScalarNode(tag, text))
+            value = yaml.constructor.SafeConstructor().construct_object(yaml.ScalarNode(tag, text))
         except (ValueError, KeyError, IndexError):
             raise self.error(keys, f"{text!r} does not fit its tag; remove the tag") from None
+        # A schema takes 2.0 for an integer.
+        is_whole = isinstance(value, float) and value.is_integer()
+        return int(value) if is_whole and "integer" in _types(wanted) else value
 
     def _mapping(self, node: Any, keys: Keys, wanted: Any) -> dict[str, Any]:
         properties, others = wanted.get("properties", {}), wanted.get("additionalProperties")

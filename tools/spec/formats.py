@@ -65,7 +65,7 @@ def _fault(each: Format) -> str | None:
     in_file = [bool(each.fields), *(bool(part.snippet) for part in parts.values())]
     is_ours = is_plain and not each.block and each.group == GROUP and code.zero == 1 << code.bits - 1
     faults = {
-        "TW_FORMAT_MASK means something else; choose another name": each.name.upper() == "MASK",
+        "this name means something else; choose another": re.fullmatch(r"mask|u\d+", each.name.lower()),
         "each weight has a code; remove its `every`": code.every > 1,
         "give subscale and suboffset one `every`, 16 or 32": 1 in sub_blocks or len(sub_blocks) > 1,
         "suboffset needs a subscale": "suboffset" in parts and "subscale" not in parts,
@@ -74,14 +74,16 @@ def _fault(each: Format) -> str | None:
         and (len(each.table) != 1 << code.bits or code.signed),
         "the codes less their zero must lie from -128 to 127": "zero_point" not in parts
         and not -128 <= min(each.values) <= max(each.values) < 128,
+        "the sum over a block could overflow 32 bits; take less from subscale": "subscale" in parts
+        and each.block * 127 * max(map(abs, each.values)) * max(map(abs, parts["subscale"].values)) >> 31,
         "with a block, it needs fields of 4 bytes or more, a `from` in every part, and no group": each.block
         and not (all(in_file) and sum(each.fields.values()) >= 4 and each.group == GROUP),
         "with no block, it has no fields and no `from`; add `block`": not each.block and any(in_file),
         "with no block, it is scale * (code - N or zero_point), on 2, 4 or 8 bits": not each.block
         and not (is_plain and code.bits in (2, 4, 8) and parts["scale"].type != "e8"),
         "only a format with a block has a ggml type": each.ggml is not None and not each.block,
-        "quantize needs a bf16 scale, no block, and codes less half their range": each.quantize
-        and not (is_ours and parts["scale"].type == "bf16"),
+        "quantize needs a bf16 scale, no block, and 4 or 8 bits less half their range": each.quantize
+        and not (is_ours and parts["scale"].type == "bf16" and code.bits in (4, 8)),
     }
     return next((message for message, applies in faults.items() if applies), None)
 
@@ -99,4 +101,12 @@ def read(tables: Sequence[Document]) -> tuple[Format, ...]:
         return lambda *keys: f"{table.place(*entry, *keys)}: {'.'.join((*entry, *keys))}"
 
     entries = entries_of(tables, "formats")
-    return tuple(parse(keys[1], facts, place_in(table, keys)) for table, keys, facts in entries)
+    found = tuple(parse(keys[1], facts, place_in(table, keys)) for table, keys, facts in entries)
+    writers: dict[int, Format] = {}
+    for each in found:
+        code = each.parts["code"]
+        if each.quantize and (first := writers.setdefault(code.bits, each)) is not each:
+            raise SpecError(
+                f"{code.place}: tw.quantize_rhs writes {first.name} for these bits; remove quantize"
+            )
+    return found

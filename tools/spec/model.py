@@ -128,6 +128,12 @@ class Part:
     snippet: str = ""
     place: str = field(default="", compare=False)
 
+    @property
+    def values(self) -> range:
+        """Of an integer part, less its zero."""
+        least = -(self.signed << self.bits - 1) - self.zero
+        return range(least, least + (1 << self.bits))
+
 
 @dataclass(frozen=True)
 class Format:
@@ -150,9 +156,7 @@ class Format:
     @property
     def values(self) -> Sequence[int]:
         """The integers that a code can stand for, before any zero point is taken off."""
-        code = self.parts["code"]
-        least = -(code.signed << code.bits - 1) - code.zero
-        return self.table or range(least, least + (1 << code.bits))
+        return self.table or self.parts["code"].values
 
 
 @dataclass(frozen=True)

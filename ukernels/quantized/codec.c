@@ -124,11 +124,11 @@ int32_t tw_import_codes(const uint8_t *codes, tw_index codes_stride0, tw_index c
       tw_integers line = 0, all_bits = 0;
       TW_ROLLED
       for (tw_index k = 0; k < tw_round_up(rows, format->group); ++k) {
+        // Padding repeats the last row. Another code might stand for an infinity, which no zero would cancel.
         const uint8_t *from = codes + (first + tw_min(k, rows - 1)) * codes_stride0 + column * codes_stride1;
         tw_integers row;
         TW_UNROLLED
         for (int j = 0; j < TW_PANEL; ++j) row[j] = from[tw_min(j, columns - 1) * codes_stride1];
-        row = present & -(k < rows) ? row : middle;
         all_bits |= row;
         add_row(format, to + format->header_bytes, &line, &row, k);
       }

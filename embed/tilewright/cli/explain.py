@@ -119,6 +119,7 @@ def run(arguments: argparse.Namespace) -> int | None:
         if complaint := too_large(name, [batch, *extents] if batch != 1 else extents, element, target):
             raise InputError(complaint)
 
+    planners[0].check(arguments.sizes)
     sizes, layouts = arguments.sizes, (Layout(arguments.lhs), Layout(arguments.rhs))
     print(f"target: {target.arch}, {target.cpu}")
     if is_host and (transposed := planners[0].transposed(sizes, *layouts)):

@@ -144,6 +144,9 @@ class Planner(abc.ABC):
         """The product that `matmul` runs in place of this one, if there is one."""
         return None
 
+    def check(self, sizes: Sizes) -> None:  # noqa: B027 (most operations take any)
+        """Raises InputError if no product can have these sizes."""
+
     def layout_code(self, layout: Layout) -> int:
         return self.library.enums["tw_layout"].index(f"TW_{layout.value.upper().replace('-', '_')}")
 

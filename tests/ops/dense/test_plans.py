@@ -77,7 +77,9 @@ def section(cpu):
     return f"# {cpu}\n{table(HEADER, rows)}\n"
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(
+    "cpu", [pytest.param(cpu, marks=() if cpu == "znver3" else pytest.mark.slow) for cpu in CPUS]
+)
 def test_the_plans_are_those_of_the_table(cpu):
     if CPUS[cpu] not in architectures.names():
         pytest.skip(f"the library for {CPUS[cpu]} is not built")

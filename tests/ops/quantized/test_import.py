@@ -241,6 +241,14 @@ def test_explain_takes_a_format(capsys):
         tw.matmul(np.ones((1, 256), np.float32), imported(random_weights("Q4_K", 256, 64), activations="s8"))
     assert not main(["explain", "1x64x256", "--types", "S8:q4_k"])
     assert f"tile: {seen[0].choice.kernel.tile.name}" in capsys.readouterr().out
+    assert main(["explain", "1x64x100", "--types", "s8:Q4_K"]) and "256" in capsys.readouterr().err
+
+
+@slow
+@pytest.mark.parametrize("m", [1, 40])
+def test_padding_reaches_no_result(m):
+    weights = tw.import_rhs(np.ones((5, 2), "u1"), "u4", scales=np.full((1, 2), 2.0**126), zero_points=0)
+    assert_same(tw.matmul(np.full((m, 5), 2.0**-100, "f4"), weights), np.full((m, 2), 5 * 2.0**26, "f4"))
 
 
 def test_no_template_or_code_names_a_format():

@@ -8,9 +8,10 @@ from tilewright.compiler import ir
 from tilewright.library import Element, Library, Product, library_for
 from tilewright.machine.cores import Core, core_of
 from tilewright.machine.target import Target
+from tilewright.ops.operation import Sizes
 from tilewright.ops.planner import Kernel, Planner
 
-from .formats import Format
+from .formats import Format, check_depth
 
 
 def _families(product: Product, library: Library) -> Iterator[list[Kernel]]:
@@ -58,6 +59,9 @@ class QuantizedPlanner(Planner):
                 better = target._with(needs)
                 found.append(replace(self, target=better, core=core_of(better), kernels=kernels))
         return [*found, self]
+
+    def check(self, sizes: Sizes) -> None:
+        check_depth(self.format, sizes.k)
 
     def workgroup(self, module: ir.Module, name: str, variant: int, steps: Iterable[str]) -> None:
         kernel = module.address(self.kernels[variant].tile.in_format(self.format.name))
