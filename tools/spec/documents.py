@@ -145,9 +145,10 @@ def schema(name: str) -> Any:
             whole["properties"] |= added.get("spec", {})
             whole["properties"]["op"]["enum"] = operations()
         elif name == "types":
-            # An editor takes any section for an operation's.
+            # An editor takes any section for an operation's, and any key in its products.
             whole["additionalProperties"] = False
             whole["properties"][op] = section = inline(shared["own_products"])
+            section["additionalProperties"]["additionalProperties"] = False
             section["additionalProperties"]["properties"] |= added.get("product", {})
     return whole
 
