@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tilewright.library import library_for
 from tilewright.machine.target import Target
 from tools.engine import toolchain
 from tools.gen import generate
@@ -69,7 +70,10 @@ def build_library(folder: Path) -> Path:
             objects[-1].write_bytes(toolchain.output_of(command, path.name))
     # Selectors name the absent tiles, and never choose them.
     absent = [
-        tile.name for source in sources for tile in source.tiles if folder / source.filename not in files
+        name
+        for source in sources
+        for tile in (source.tiles if folder / source.filename not in files else ())
+        for name in library_for(host).tiles[tile.name].functions
     ]
     stand_ins = [f"-Wl,--defsym={name}=0" for name in absent]
     _gcc(["-shared", *map(str, objects), *stand_ins, "-o", "library.so"], folder)

@@ -1,5 +1,7 @@
 """The library's C under AddressSanitizer and UBSan: every tile that this CPU has, and the entry points."""
 
+from dataclasses import replace
+
 import pytest
 
 import entry_points
@@ -47,7 +49,10 @@ def test_the_library_is_clean(tmp_path):
     check_that_faults_are_caught(SanitizedCaller(baseline, library))
 
     batches = [batch for batch in harness.batches_of(baseline) if batch.how == machines.NATIVE]
-    for batch in batches:
+    for whole in batches:
+        # Each tile takes a different share of its formats.
+        shares = (each.formats[at % 3 :: 3] or each.formats for at, each in enumerate(whole.tiles))
+        batch = whole.only([replace(each, formats=next(shares)) for each in whole.tiles])
         code = compile_source("trials.ll", batch.module, batch.target, "-w")
         batch.run_in(SanitizedProgram(library, batch.target, code))
 

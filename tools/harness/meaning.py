@@ -23,7 +23,9 @@ _TYPE = r"(?:<[^>]+>|\w+)"
 _DECLARATION = re.compile(rf"^declare .*?({_TYPE}) @(llvm\.[\w.]+)\((.*)\).*$", re.MULTILINE)
 
 # An empty assembly statement only holds a value in a register, of a size that the lesser CPU may lack.
-_PIN = re.compile(rf'(?:tail )?call ({_TYPE}) asm sideeffect "", "[^"]*"\((.*?)\).*$', re.MULTILINE)
+_PIN = re.compile(
+    rf'(?:tail )?call ({_TYPE}) asm sideeffect "", "[^"]*"\({_TYPE} (?:nonnull )?(.*?)\).*$', re.MULTILINE
+)
 
 
 def _define_thunk(module: Module, name: str, result: str, kinds: list[str], model: str) -> None:
@@ -43,7 +45,7 @@ def _define_thunk(module: Module, name: str, result: str, kinds: list[str], mode
 
 
 def _with_models(ir: str, models: Sequence[str], target: Target) -> str:
-    ir, thunks = _PIN.sub(r"bitcast \2 to \1", ir), Module(target)
+    ir, thunks = _PIN.sub(r"bitcast \1 \2 to \1", ir), Module(target)
     for declaration in list(_DECLARATION.finditer(ir)):
         result, name, parameters = declaration.groups()
         spelt = f"_{name.replace('.', '_')}_"
