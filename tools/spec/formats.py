@@ -8,7 +8,7 @@ from .documents import Document
 from .model import Format, Part, SpecError
 from .type_tables import entries_of
 
-REAL_BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "e8": 8}
+_REAL_BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "e8": 8}
 # The depth that a tile takes at a time, unless a format asks for less.
 GROUP = 32
 
@@ -37,7 +37,7 @@ def _format(name: str, facts: dict[str, Any], place: Callable[..., str]) -> Form
     block = facts.get("block", 0)
     parts = {
         key: Part(
-            bits=part.get("bits") or REAL_BITS[part["type"]],
+            bits=part.get("bits") or _REAL_BITS[part["type"]],
             type=part.get("type", ""),
             signed=part.get("signed", False),
             every=block if "type" in part else part.get("every", 1),
@@ -88,7 +88,7 @@ def _fault(each: Format) -> str | None:
     return next((message for message, applies in faults.items() if applies), None)
 
 
-def parse(name: str, facts: dict[str, Any], place: Callable[..., str] = lambda *keys: "") -> Format:
+def _checked(name: str, facts: dict[str, Any], place: Callable[..., str]) -> Format:
     """`place` gives the file, the line and the field of some keys of the entry."""
     found = _format(name, facts, place)
     if fault := _fault(found):
@@ -101,7 +101,7 @@ def read(tables: Sequence[Document]) -> tuple[Format, ...]:
         return lambda *keys: f"{table.place(*entry, *keys)}: {'.'.join((*entry, *keys))}"
 
     entries = entries_of(tables, "formats")
-    found = tuple(parse(keys[1], facts, place_in(table, keys)) for table, keys, facts in entries)
+    found = tuple(_checked(keys[1], facts, place_in(table, keys)) for table, keys, facts in entries)
     writers: dict[int, Format] = {}
     for each in found:
         code = each.parts["code"]

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 
 from tools.gen import weight_layout
 from tools.gen.source import Source
-from tools.spec.formats import GROUP, REAL_BITS
+from tools.spec.formats import GROUP
 from tools.spec.model import Atom, Format, Group, Product, Project, Request, Tile, fill
 
 from . import Operation
@@ -125,7 +125,6 @@ def _sources(project: Project, tiles: Sequence[Tile]) -> Iterator[Source]:
     context = {
         "formats": project.formats,
         "layout": weight_layout,
-        "real_types": REAL_BITS,
         "products": _products(project),
         "ranked": {each: _ranked(each, tiles) for each in project.own_products["quantized"].values()},
         "cpu_mask": lambda tile: project.cpu_mask(tile.isa.features),

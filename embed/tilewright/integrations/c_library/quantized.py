@@ -7,7 +7,7 @@ from tilewright.compiler import ir
 from tilewright.library import library_for
 from tilewright.ops.planner import Kernel
 from tilewright.ops.quantized.formats import Format
-from tilewright.ops.quantized.planning import QuantizedPlanner
+from tilewright.ops.quantized.planning import QuantizedPlanner, families
 
 from .compiling import Unit
 from .initialisers import array, initialiser
@@ -49,13 +49,13 @@ class Quantized:
 
     def _planners(self, format: Format, activations: str) -> Iterator[QuantizedPlanner]:
         """One for each instruction set that some CPU would take, the fastest first."""
-        machines, product = self._machines, format.product(activations)
-        for names in self._library.operations["quantized"]["ranked"][product.name]:
-            tiles = [self._library.tiles[name] for name in names]
-            if tiles[0].runs_on(machines.greatest):
-                planner = QuantizedPlanner.of(format, activations, machines.with_features(tiles[0].features))
-                yield replace(planner, kernels=[Kernel(tile, product.lhs, product.rhs) for tile in tiles])
-            if tiles[0].runs_on(machines.target):
+        machines = self._machines
+        for kernels in families(format.product(activations), self._library):
+            tile = kernels[0].tile
+            if tile.runs_on(machines.greatest):
+                planner = QuantizedPlanner.of(format, activations, machines.with_features(tile.features))
+                yield replace(planner, kernels=kernels)
+            if tile.runs_on(machines.target):
                 return
 
     def _array(self, kind: str, rows: Sequence[object]) -> str:

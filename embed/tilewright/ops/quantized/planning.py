@@ -14,7 +14,7 @@ from tilewright.ops.planner import Kernel, Planner
 from .formats import Format, check_depth
 
 
-def _families(product: Product, library: Library) -> Iterator[list[Kernel]]:
+def families(product: Product, library: Library) -> Iterator[list[Kernel]]:
     """The kernels of each instruction set, from the fastest."""
     for names in library.operations["quantized"]["ranked"][product.name]:
         yield [Kernel(library.tiles[name], product.lhs, product.rhs) for name in names]
@@ -40,7 +40,7 @@ class QuantizedPlanner(Planner):
     ) -> Self:
         """With the tiles of the target's fastest instruction set, lowest first."""
         library, product = library_for(target), format.product(activations)
-        kernels = next(each for each in _families(product, library) if each[0].tile.runs_on(target))
+        kernels = next(each for each in families(product, library) if each[0].tile.runs_on(target))
         core = core or core_of(target)
         return cls(target, core, product, out or product.sum, kernels, format, format.block or block)
 
@@ -52,7 +52,7 @@ class QuantizedPlanner(Planner):
         """This one, after those for the better CPUs that a portable target selects among, fastest first."""
         target, found = self.target, list[Self]()
         detectable = target.features.union(target._facts["cpu_data"] if target.portable else ())
-        for kernels in _families(self.product, self.library):
+        for kernels in families(self.product, self.library):
             if kernels[0].tile.runs_on(target):
                 break
             if detectable.issuperset(needs := kernels[0].tile.features):
