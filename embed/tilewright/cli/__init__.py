@@ -1,7 +1,8 @@
 """The `tilewright` command.
 
 Each command is a module of this package with `add_arguments(parser)` and `run(arguments)`. Only the one that
-is asked for is imported.
+is asked for is imported. If the next word is among its `subcommands()`, `add_subcommand(parser, word)` gives
+the arguments instead, and returns what to run.
 """
 
 import argparse
@@ -21,7 +22,7 @@ COMMANDS: dict[str, str] = {
     "run": "compile an MLIR function and call it",
     "compile": "compile MLIR functions to an object file and a C header",
     "tiles": "list the library's tiles",
-    "explain": "say which tile and strategy a matmul gets, and why",
+    "explain": "say which tile and strategy a matmul or another operation gets, and why",
     "tune": "find the fastest tiles and blocks on this machine, for later calls",
     "bench": "compare speed with the installed peers",
     "export": "write a C library, a back end for ggml, or bitcode for another compiler",
@@ -82,8 +83,12 @@ def _dispatch(words: Sequence[str]) -> int:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name in words[:1]:
             module = importlib.import_module(f".{name}", __name__)
-            module.add_arguments(command)
-            command.set_defaults(run_command=module.run)
+            if words[1:] and words[1] in getattr(module, "subcommands", tuple)():
+                nested = command.add_subparsers().add_parser(words[1], allow_abbrev=False)
+                nested.set_defaults(run_command=module.add_subcommand(nested, words[1]))
+            else:
+                module.add_arguments(command)
+                command.set_defaults(run_command=module.run)
     arguments = parser.parse_args(_attach_feature_values(words))
     if arguments.command is None:
         parser.print_help(sys.stderr)

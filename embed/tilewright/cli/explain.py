@@ -1,14 +1,19 @@
-"""`tilewright explain`: the plan that a product gets.
+"""`tilewright explain`: the plan that a product or another operation gets.
 
-An operation takes part through the function `planners` of a module `explanation` in its folder.
+An operation takes part through a module `explanation` in its folder. For a kind of matmul, that has
+`planners`. For `tilewright explain FOLDER ...` it has `add_arguments(parser)` and
+`lines(arguments, target, core)`. The command adds `--threads` and the target's options. `core` is this
+machine's, or None for a named target.
 """
 
 import argparse
+import functools
 import importlib
 import importlib.util
 import pkgutil
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import ModuleType
 
 from tilewright import ops
 from tilewright.library import GENERIC, library_for
@@ -40,22 +45,60 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _explanations(function: str) -> dict[str, ModuleType]:
+    """By the name of its folder, each operation's module that has this function."""
+    folders = (each.name for each in pkgutil.iter_modules(ops.__path__) if each.ispkg)
+    names = {folder: f"{ops.__name__}.{folder}.explanation" for folder in folders}
+    found = {
+        each: importlib.import_module(names[each]) for each in names if importlib.util.find_spec(names[each])
+    }
+    return {folder: module for folder, module in found.items() if hasattr(module, function)}
+
+
+def subcommands() -> dict[str, ModuleType]:
+    return _explanations("lines")
+
+
+def _add_machine(parser: argparse.ArgumentParser) -> None:
+    purpose = "the most that may be used (default: %(default)s)"
+    parser.add_argument("--threads", type=_count, default=1, metavar="N", help=purpose)
+    options.add_target(parser)
+
+
+def _is_host(arguments: argparse.Namespace) -> bool:
+    """A named target stands for any machine of its kind, whatever caches this one has."""
+    return not (arguments.arch or arguments.cpu or arguments.triple or arguments.portable)
+
+
+def _explain_operation(name: str, arguments: argparse.Namespace) -> None:
+    target = options.target(arguments)
+    if target._facts.get("backend"):
+        raise InputError(f"{target.arch} has no {name}")
+    lines = [*subcommands()[name].lines(arguments, target, host_core() if _is_host(arguments) else None)]
+    print(f"target: {target.arch}, {target.cpu}", *lines, sep="\n")
+
+
+def add_subcommand(parser: argparse.ArgumentParser, name: str) -> Callable[[argparse.Namespace], None]:
+    subcommands()[name].add_arguments(parser)
+    _add_machine(parser)
+    return functools.partial(_explain_operation, name)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    if others := ", ".join(subcommands()):
+        parser.epilog = f"For another operation ({others}), see tilewright explain OPERATION --help."
     add, default = parser.add_argument, " (default: %(default)s)"
     add("sizes", type=_sizes, metavar="MxNxK", help="or BxMxNxK, for a batch")
     add("--types", default="f32f32f32", metavar="T", help="of lhs, rhs and the result" + default)
     lhs_layouts = [name for name, layout in _LAYOUTS.items() if layout != Layout.PANELS]
     add("--lhs", choices=lhs_layouts, default=Layout.ROWS.value, help="its layout" + default)
     add("--rhs", choices=_LAYOUTS, default=Layout.ROWS.value, help="its layout" + default)
-    add("--threads", type=_count, default=1, metavar="N", help="the most that may be used" + default)
-    options.add_target(parser)
+    _add_machine(parser)
     backends.add_arguments(parser)
 
 
 def _planners(types: str, target: Target, is_host: bool) -> list[Planner]:
-    folders = (each.name for each in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}.") if each.ispkg)
-    names = filter(importlib.util.find_spec, (f"{folder}.explanation" for folder in folders))
-    modules, core = map(importlib.import_module, names), host_core() if is_host else None
+    modules, core = _explanations("planners").values(), host_core() if is_host else None
     return [planner for module in modules for planner in module.planners(types, target, core)]
 
 
@@ -106,9 +149,7 @@ def run(arguments: argparse.Namespace) -> int | None:
     target = options.target(arguments)
     if own := backends.own_command("explain", arguments, target):
         return own(arguments, target)
-    library = library_for(target)
-    # A named target stands for any machine of its kind, whatever caches this one has.
-    is_host = not (arguments.arch or arguments.cpu or arguments.triple or arguments.portable)
+    library, is_host = library_for(target), _is_host(arguments)
     known = [name for op in library.operations for name in library.products_of(op)]
     planners = _planners(arguments.types.strip().lower(), target, is_host) or _planners(
         look_up("types", arguments.types, dict.fromkeys(known)), target, is_host
