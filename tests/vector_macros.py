@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 
 from checkouts import ROOT
+from compiled import foreign_targets
+from tilewright import Target
 from tilewright.compiler.linker import Linked
 from tools import harness
 from tools.engine import bitcode, toolchain
+from tools.harness import machines
+from wasm_instance import Instance
 
 LONGEST = 64
 LOOP = """
@@ -33,6 +37,22 @@ def linked(source, target, tmp_path, *flags):
     command = toolchain.Clang().command([*arguments, f"-I{ROOT / 'ukernels'}", str(path)])
     piece = bitcode.tidy(toolchain.output_of(command, path.name), path.name, needs_features=False)
     return Linked(piece, target, quick=True)
+
+
+def targets():
+    """This machine, and in the slow run all the others. An id says how the code runs."""
+    found = [pytest.param(Target.host(), id="host-natively")]
+    for target in [*foreign_targets(), Target("wasm32", features=["simd128"])]:
+        how = machines.EMULATED if target.arch == "wasm32" else machines.how(target)
+        name = f"{target.library_name}-{len(machines.needs(target))}_features-{how}"
+        found.append(pytest.param(target, id=name, marks=pytest.mark.slow))
+    return found
+
+
+def program_of(code, tmp_path):
+    if code.target.arch == "wasm32":
+        return Instance(code.object, tmp_path)
+    return harness.Program(code.target, code.object)
 
 
 def results(program, jobs):
