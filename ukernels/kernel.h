@@ -23,7 +23,8 @@ typedef struct {
   char *out;
   tw_index out_stride;
   tw_epilogue epilogue;
-  tw_index first_column;  // of the block, in the epilogue's operands
+  tw_index batch, first_row, first_column;  // of the block, in the epilogue's operands
+  tw_index skipped_rows;                    // of those, between one row of the block and the next
 } tw_output;
 
 // A product whose operands are in cache, in place or packed. A step is K0 of the depth, and a
@@ -50,8 +51,8 @@ typedef struct {
   tw_output output;
 } tw_block;
 
-// Covers a block with tiles. `flags` holds the epilogue's steps and the output's type; it is a
-// scalar so that the linker can fold it before it inlines anything.
+// Covers a block with tiles. `flags` holds the epilogue's flags, the number of its list's form and the output's type;
+// it is a scalar so that the linker can fold it before it inlines anything.
 typedef void tw_kernel(const tw_block *block, uint32_t flags);
 
 // Sums `steps` steps into a dense tile. Rows past `rows` repeat the last one, and columns past

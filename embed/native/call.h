@@ -7,7 +7,8 @@
 
 #include "python.h"
 
-enum { MOST_HELD = 48, ROOM_BYTES = 16 << 10 };
+// Each operand of the longest epilogue may be a tensor, and be copied twice.
+enum { MOST_HELD = 64 + TW_MOST_STEPS * (1 + 8 * TW_MOST_OPERANDS), ROOM_BYTES = 16 << 10 };
 
 typedef struct {
   word held_count, room_used;

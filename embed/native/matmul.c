@@ -3,12 +3,7 @@
 
 #include "dense/loops.h"
 
-// The steps follow in the order of tw_epilogue, up to the bounds of clamp, which come as one pair.
-enum { A, B, ACC, OUT, OUT_DTYPE, THREADS, IS_IN_RANGE, FIRST_STEP };
-#define PLACE_OF(step) (offsetof(tw_epilogue, step) / sizeof(void *))
-enum { STEPS = sizeof(tw_epilogue) / sizeof(void *) };
-enum { BIAS = PLACE_OF(bias), LOW = PLACE_OF(low), HIGH = PLACE_OF(high) };
-enum { ARGUMENTS = FIRST_STEP + LOW + 1 };
+enum { A, B, ACC, OUT, OUT_DTYPE, THREADS, IS_IN_RANGE, FIRST_STEP, ARGUMENTS = FIRST_STEP + EPILOGUE_ARGUMENTS };
 
 typedef struct {
   product product;
@@ -16,7 +11,7 @@ typedef struct {
   bool has_rows, has_columns;   // a vector has only one of them
   operand given_out;            // with its data null unless the call has an `out`
   bool out_overlaps;            // it may share memory with an input, other than by being acc
-  double constants[STEPS];      // room for the operands that hold one value
+  operand matrices[MATRICES];   // unless the epilogue has room for them
 } matmul;
 
 static bool read_rhs(call *call, product *product, const matmul_context *context, object *b) {
@@ -87,24 +82,10 @@ static bool read_threads(product *product, object *threads) {
   return true;
 }
 
-static bool list_steps(call *call, object *steps[STEPS], object *const *given) {
-  for (word step = 0; step < STEPS; ++step) steps[step] = step < LOW ? given[step] : py.none;
-  object *pair = given[LOW];
-  if (pair == py.none) return true;
-  if (type_of(pair) == py.list_type && !(pair = hold(call, py.PySequence_Tuple(pair)))) return false;
-  if (type_of(pair) != py.tuple_type || py.PyTuple_Size(pair) != 2) return false;
-  steps[LOW] = py.PyTuple_GetItem(pair, 0), steps[HIGH] = py.PyTuple_GetItem(pair, 1);
-  return true;
-}
-
 static bool find_record(call *call, product *product, const matmul_context *context, object *out_dtype, bool has_acc,
-                        object *const steps[STEPS]) {
-  word bits = 0;
-  for (word step = 0; step < STEPS; ++step) bits |= (word)(steps[step] != py.none) << step;
-  object *taken = hold(call, py.PyLong_FromSsize_t(bits));
-  if (!taken) return false;
+                        object *steps) {
   const operand *x = product->matrices;
-  object *key = hold(call, py.PyTuple_Pack(5, x[LHS].dtype, x[RHS].dtype, out_dtype, has_acc ? py.yes : py.no, taken));
+  object *key = hold(call, py.PyTuple_Pack(5, x[LHS].dtype, x[RHS].dtype, out_dtype, has_acc ? py.yes : py.no, steps));
   object *found = key ? hold(call, py.look_up(context->records, key)) : NULL;
   return found && (product->record = members_of(found));
 }
@@ -113,45 +94,17 @@ static void note_input(matmul *self, const operand *x) {
   if (self->given_out.data && tw_may_overlap(&self->given_out, x)) self->out_overlaps = true;
 }
 
-// One value for each column, or one for all. Leading axes of length 1 are ignored.
-static const void *read_per_column(call *call, matmul *self, object *given, object *dtype) {
-  const operand *rhs = &self->product.matrices[RHS];
-  const word shape[] = {1, rhs->shape[rhs->rank - 1]};
-  operand x;
-  if (!tw_read_as(call, &x, given, dtype, true)) return NULL;
-  if (x.rank > 1 && tw_merge_axes(&x, 1, x.rank - 1)) return NULL;
-  note_input(self, &x);
-  return tw_broadcast(&x, shape, 2, 0) && tw_require_rows(call, &x) ? x.data : NULL;
-}
-
-TW_INLINE object *dtype_of_step(const product_record *record, word step) {
-  return record->sum_steps >> step & 1 ? record->sum_dtype : record->value_dtype;
-}
-
-static bool read_steps(call *call, matmul *self, object *const steps[STEPS]) {
-  const product_record *record = self->product.record;
-  const void **operands = (const void **)&self->product.problem.epilogue;
-  double low = -__builtin_inf();
-  TW_ROLLED
-  for (word step = 0; step < STEPS; ++step) {
-    operands[step] = NULL;
-    if (steps[step] == py.none) continue;
-    object *dtype = dtype_of_step(record, step);
-    if (record->column_steps >> step & 1) {
-      if (!(operands[step] = read_per_column(call, self, steps[step], dtype))) return false;
-      continue;
-    }
-    number number;
-    if (!tw_read_number(&number, steps[step]) || !(number.value >= low)) return false;
-    // Equal numbers mean the same, so -0.0 is 0.
-    double value = number.value == 0 ? 0 : number.value;
-    if (step == LOW) low = value;
-    if (step >= LOW && facts_of(dtype)->kind != 'f') {
-      value = value < INT32_MIN ? INT32_MIN : value > INT32_MAX ? INT32_MAX : value;
-    }
-    if (!tw_store_number(&self->constants[step], dtype, value, true)) return false;
-    operands[step] = &self->constants[step];
+static bool read_steps(call *call, matmul *self) {
+  product *product = &self->product;
+  epilogue_call *epilogue = &product->epilogue;
+  const operand *rhs = &product->matrices[RHS];
+  if (!tw_read_epilogue(call, epilogue, &product->record->epilogue, &product->problem.epilogue, self->shape, self->rank,
+                        rhs->shape[rhs->rank - 1], &self->given_out)) {
+    return false;
   }
+  self->out_overlaps = epilogue->overlaps_out;
+  TW_ROLLED
+  for (word i = 0; i < epilogue->array_count; ++i) as_matrices(self, &epilogue->arrays[i]);
   return true;
 }
 
@@ -159,7 +112,7 @@ static bool read_acc(call *call, matmul *self, object *acc) {
   operand *x = &self->product.matrices[ADDEND];
   if (acc == py.none) {
     x->data = NULL, x->size = x->rank = 0;
-  } else if (!tw_read_as(call, x, acc, self->product.record->sum_dtype, false)) {
+  } else if (!tw_read_as(call, x, acc, self->product.record->epilogue.sum_dtype, false)) {
     return false;
   }
   if (!tw_broadcast(x, self->shape, self->rank, 0)) return false;
@@ -172,15 +125,26 @@ TW_INLINE tw_layout layout_of(const operand *x) {
   return tw_layout_of(x->shape[down], x->shape[across], x->strides[down], x->strides[across], x->size);
 }
 
-// An operand for each column would be one for each row, which the kernels lack. That of a single column can be
+// Transposed, an operand with a value for each element would have to be copied, unless it is column-major.
+static bool has_row_major_step(const epilogue_call *epilogue) {
+  TW_ROLLED
+  for (const operand *x = epilogue->arrays; x < epilogue->arrays + epilogue->array_count; ++x) {
+    const word down = x->rank - 2, across = x->rank - 1;
+    if (x->shape[across] > 1 && x->strides[down] && x->strides[across] == x->size) return true;
+  }
+  return false;
+}
+
+// A flagged operand for each column would be one for each row, which the kernels lack. That of a single column can be
 // repeated, and a bias can stand in for an addend.
 static bool is_better_transposed(const product *product, const operand *out) {
   const product_record *record = product->record;
   const operand *lhs = &product->matrices[LHS];
   const word m = out->shape[out->rank - 2], n = out->shape[out->rank - 1], k = lhs->shape[lhs->rank - 1];
-  const bool may_add_bias = record->column_steps == 1 << BIAS && !product->matrices[ADDEND].data &&
+  const bool may_add_bias = record->epilogue.column_steps == 1 << BIAS && !product->matrices[ADDEND].data &&
                             layout_of(lhs) == TW_COLUMN_MAJOR && m >= n;
-  if (record->column_steps && n > 1 && !may_add_bias) return false;
+  if (record->epilogue.column_steps && n > 1 && !may_add_bias) return false;
+  if (has_row_major_step(&product->epilogue)) return false;
   return record->may_transpose && tw_transposing_pays(m, n, k, layout_of(lhs), layout_of(out));
 }
 
@@ -188,9 +152,10 @@ static bool is_better_transposed(const product *product, const operand *out) {
 static void move_bias_to_addend(matmul *self) {
   operand *x = &self->product.matrices[ADDEND];
   const void **bias = &self->product.problem.epilogue.bias;
-  x->data = (char *)*bias, x->dtype = self->product.record->sum_dtype;
+  x->data = (char *)*bias, x->dtype = self->product.record->epilogue.sum_dtype;
   x->size = x->strides[x->rank - 1] = facts_of(x->dtype)->size;
-  self->constants[BIAS] = 0, *bias = &self->constants[BIAS];
+  double *zero = &self->product.epilogue.constants[BIAS];
+  *zero = 0, *bias = zero;
 }
 
 // Gives the value of the one column to each of `columns`.
@@ -198,10 +163,10 @@ static bool repeat_column_steps(call *call, product *product, word columns) {
   const product_record *record = product->record;
   const void **operands = (const void **)&product->problem.epilogue;
   TW_ROLLED
-  for (word step = 0; step < STEPS; ++step) {
-    if (!(record->column_steps >> step & 1)) continue;
+  for (word step = 0; step < FLAGGED; ++step) {
+    if (!(record->epilogue.column_steps >> step & 1)) continue;
     operand x;
-    x.data = (char *)operands[step], x.dtype = dtype_of_step(record, step), x.size = facts_of(x.dtype)->size;
+    x.data = (char *)operands[step], x.dtype = dtype_of_step(&record->epilogue, step), x.size = facts_of(x.dtype)->size;
     x.rank = 2, x.shape[0] = 1, x.shape[1] = columns, x.strides[0] = x.strides[1] = 0;
     if (!tw_require_rows(call, &x)) return false;
     operands[step] = x.data;
@@ -209,10 +174,12 @@ static bool repeat_column_steps(call *call, product *product, word columns) {
   return true;
 }
 
-static void transpose_product(operand *x, operand *out) {
-  operand lhs;
+static void transpose_product(product *product, operand *out) {
+  operand lhs, *x = product->matrices;
   tw_assign(&lhs, &x[LHS]), tw_assign(&x[LHS], &x[RHS]), tw_assign(&x[RHS], &lhs);
   tw_transpose(&x[LHS]), tw_transpose(&x[RHS]), tw_transpose(&x[ADDEND]), tw_transpose(out);
+  TW_ROLLED
+  for (word i = MATRICES; i < matrix_count(product); ++i) tw_transpose(&x[i]);
 }
 
 // Whether the kernels may store to the caller's `out`. Ctrl-C must leave an input untouched or complete.
@@ -231,11 +198,12 @@ static bool may_store_to_out(matmul *self) {
 }
 
 // Products that share the cache lines of an operand, as in a Fortran array, do best to follow each other.
-static void order_batch(operand *x) {
+static void order_batch(product *product) {
+  operand *x = product->matrices;
   const word last = x->rank - 3;
   if (last < 1 || !(tw_interleaves(&x[LHS], 0, last) || tw_interleaves(&x[RHS], 0, last))) return;
   TW_ROLLED
-  for (word i = 0; i < MATRICES; ++i) tw_reverse_axes(&x[i], last + 1);
+  for (word i = 0; i < matrix_count(product); ++i) tw_reverse_axes(&x[i], last + 1);
 }
 
 // `out` is the caller's, or else a new result.
@@ -244,8 +212,8 @@ static bool multiply(call *call, matmul *self, operand *out) {
   operand *x = product->matrices;
   if (!tw_count(out->shape, out->rank)) return true;
   if (is_better_transposed(product, out)) {
-    if (product->record->column_steps && out->shape[out->rank - 1] > 1) move_bias_to_addend(self);
-    transpose_product(x, out);
+    if (product->record->epilogue.column_steps && out->shape[out->rank - 1] > 1) move_bias_to_addend(self);
+    transpose_product(product, out);
     if (!repeat_column_steps(call, product, out->shape[out->rank - 1])) return false;
   }
   product->must_finish = false;
@@ -253,14 +221,14 @@ static bool multiply(call *call, matmul *self, operand *out) {
   if (x[ADDEND].data && !tw_require_rows(call, &x[ADDEND])) return false;
   if (is_direct) {
     if (out != &x[RESULT]) tw_assign(&x[RESULT], out);
-    return order_batch(x), tw_run_product(call, product);
+    return order_batch(product), tw_run_product(call, product);
   }
   operand result, temporary;
   tw_assign(&result, out);
   if (!tw_allocate_temporary(call, &temporary, out->dtype, out->shape, out->rank)) return false;
   tw_assign(&x[RESULT], &temporary);
   product->must_finish = false;
-  order_batch(x);
+  order_batch(product);
   if (!tw_run_product(call, product)) return false;
   tw_copy(&result, &temporary);
   return true;
@@ -269,17 +237,18 @@ static bool multiply(call *call, matmul *self, operand *out) {
 static object *call_matmul(call *call, const matmul_context *context, object *const *given) {
   matmul self;
   product *product = &self.product;
+  object *steps = tw_list_epilogue(call, &product->epilogue, given + FIRST_STEP);
+  if (!steps) return NULL;
+  product->matrices = product->epilogue.array_count ? product->epilogue.arrays - MATRICES : self.matrices;
   operand *lhs = &product->matrices[LHS], *result = &product->matrices[RESULT];
-  object *steps[STEPS];
-  self.out_overlaps = false;
   if (!tw_read_operand(call, lhs, given[A]) || !read_rhs(call, product, context, given[B]) || !match_shapes(&self)) {
     return NULL;
   }
   object *out_dtype = read_out(call, &self, given[OUT], given[OUT_DTYPE]);
-  if (!out_dtype || !read_threads(product, given[THREADS]) || !list_steps(call, steps, given + FIRST_STEP)) return NULL;
+  if (!out_dtype || !read_threads(product, given[THREADS])) return NULL;
   if (!find_record(call, product, context, out_dtype, given[ACC] != py.none, steps)) return NULL;
   if (lhs->shape[lhs->rank - 1] > product->record->most_depth && given[IS_IN_RANGE] != py.yes) return NULL;
-  if (!read_steps(call, &self, steps) || !read_acc(call, &self, given[ACC])) return NULL;
+  if (!read_steps(call, &self) || !read_acc(call, &self, given[ACC])) return NULL;
 
   if (given[OUT] != py.none) {
     return tw_note_write(call, &self.given_out) && multiply(call, &self, &self.given_out) ? given[OUT] : NULL;

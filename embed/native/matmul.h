@@ -5,8 +5,8 @@
 #include "product.h"
 
 typedef struct {
-  // By (a's dtype, b's dtype or its weights' form, the result's dtype or None, whether there is an acc, a bit
-  // for each member of tw_epilogue).
+  // By (a's dtype, b's dtype or its weights' form, the result's dtype or None, whether there is an acc, the
+  // key of tw_list_epilogue).
   object *records;
   object *weights_type, *panels_name;  // weights have their `weight_panels` under this name
 } matmul_context;

@@ -48,6 +48,9 @@ bool tw_read_number(number *, object *);
 // As a float32, a float64 or an int32. False if it is out of range, or if it would be rounded and may not be.
 bool tw_store_number(void *to, object *dtype, double value, bool may_round);
 
+// Replaces a short vector, which is often left in one of NumPy's default types. Python converts any other.
+bool tw_convert_row(call *, operand *, object *dtype, bool may_round);
+
 // An array or a tensor of this type, or a number or a vector that it can hold. Python's own floats have no width,
 // as in NumPy, and may always be rounded.
 bool tw_read_as(call *, operand *, object *, object *dtype, bool may_round);

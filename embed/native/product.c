@@ -6,20 +6,21 @@ typedef struct {
   word serial;
   tw_request request;
   tw_blocks blocks;
-  word items, threads, cycles;
-  workgroup *function;
+  word variant, items, threads, cycles;
+  workgroup *function;  // null until it is needed. With a list of steps, it also depends on their operands
 } known_plan;
 
 enum { MEMO_BITS = 6 };
 _Static_assert(sizeof(known_plan) << MEMO_BITS <= MEMO_BYTES, "the memo must fit in a workspace");
 
-static workgroup *code_for(call *call, const product_record *record, word variant) {
-  object *key = hold(call, py.PyLong_FromSsize_t(variant));
+static workgroup *code_for(call *call, const product_record *record, word variant, object *bound) {
+  object *number = hold(call, py.PyLong_FromSsize_t(variant));
+  object *key = number ? hold(call, py.PyTuple_Pack(2, number, bound)) : NULL;
   object *address = key ? hold(call, py.look_up(record->variants, key)) : NULL;
   return address ? (workgroup *)py.PyLong_AsSsize_t(address) : NULL;
 }
 
-static const known_plan *plan_for(call *call, const product_record *record, const tw_request *request) {
+static known_plan *plan_for(call *call, const product_record *record, const tw_request *request) {
   if (!tw_workspace(call)) return NULL;
   enum { WORDS = sizeof *request / sizeof(word) };
   const word *asked = (const word *)request;
@@ -32,25 +33,24 @@ static const known_plan *plan_for(call *call, const product_record *record, cons
 
   tw_plan plan;
   record->planner(&plan, request, record->facts);
-  workgroup *function = code_for(call, record, plan.variant);
-  if (!function) return NULL;
   known->serial = record->serial, known->request = *request, known->blocks = plan.blocks;
-  known->items = plan.items, known->threads = plan.threads, known->cycles = plan.cycles, known->function = function;
+  known->items = plan.items, known->threads = plan.threads, known->cycles = plan.cycles;
+  known->variant = plan.variant, known->function = NULL;
   return known;
 }
 
 // Makes one taller product of each batch axis that shares its rhs, if the rows of the others go on evenly along it.
-static void fold_into_rows(operand *matrices, word rank) {
+static void fold_into_rows(operand *matrices, word count, word rank) {
   TW_ROLLED
   for (word axis = rank - 1; axis >= 0; --axis) {
     const word rows = matrices[RESULT].shape[rank], extent = matrices[RESULT].shape[axis];
     bool folds = !matrices[RHS].strides[axis];
     TW_ROLLED
-    for (operand *x = matrices; folds && rows > 1 && x < matrices + MATRICES; ++x) {
+    for (operand *x = matrices; folds && rows > 1 && x < matrices + count; ++x) {
       folds = x == &matrices[RHS] || x->strides[axis] == rows * x->strides[rank];
     }
     TW_ROLLED
-    for (operand *x = matrices; folds && x < matrices + MATRICES; ++x) {
+    for (operand *x = matrices; folds && x < matrices + count; ++x) {
       x->shape[axis] = 1;
       if (x == &matrices[RHS]) continue;
       x->shape[rank] = rows * extent;
@@ -61,20 +61,21 @@ static void fold_into_rows(operand *matrices, word rank) {
 
 // The workgroup of a variant takes one batch axis, the last. The plan is for all of them as one.
 typedef struct {
-  const tw_problem *problem;
-  const operand *matrices;
+  const product *product;
   word rank;
   workgroup *function;
 } outer_axes;
 
 static void run_outer_axes(const void *arguments, word id, word count, char *scratch) {
   const outer_axes *outer = arguments;
-  const tw_problem *whole = outer->problem;
-  const operand *x = outer->matrices;
+  const tw_problem *whole = &outer->product->problem;
+  const operand *x = outer->product->matrices;
   const word rank = outer->rank, extent = x->shape[rank - 1];
   const word regions = tw_item_count(&whole->blocks, whole->m, whole->n, 1);
   tw_problem part;
   py.memcpy(&part, whole, sizeof part);
+  tw_step steps[TW_MOST_STEPS];
+  part.epilogue.steps = steps;
   tw_item item;
   TW_ROLLED
   for (uintptr_t number = id; tw_find_item(&item, whole, number); number += count) {
@@ -85,6 +86,7 @@ static void run_outer_axes(const void *arguments, word id, word count, char *scr
       part.rhs = x[RHS].data + tw_offset(&x[RHS], rank, index);
       part.out = x[RESULT].data + tw_offset(&x[RESULT], rank, index);
       if (part.addend) part.addend = x[ADDEND].data + tw_offset(&x[ADDEND], rank, index);
+      tw_move_steps(steps, &outer->product->epilogue, rank, index);
       outer->function(&part, number % regions, regions, scratch);
     }
   }
@@ -111,9 +113,11 @@ bool tw_run_product(call *call, product *product) {
   operand *x = product->matrices;
   word rank = x->rank - 2;
   if (rank) {
-    fold_into_rows(x, rank);
-    rank = tw_merge_axes(x, MATRICES, rank);
+    fold_into_rows(x, matrix_count(product), rank);
+    rank = tw_merge_axes(x, matrix_count(product), rank);
   }
+  object *bound = tw_bind_epilogue(call, &product->epilogue);
+  if (!bound) return false;
   tw_problem *p = &product->problem;
   fill_problem(p, x, rank);
   tw_request request = {
@@ -124,13 +128,15 @@ bool tw_run_product(call *call, product *product) {
       .is_interruptible = true,
   };
   if (product->rhs_is_prepacked) request.rhs_layout = TW_PREPACKED;
-  const known_plan *plan = plan_for(call, record, &request);
+  known_plan *plan = plan_for(call, record, &request);
   if (!plan) return false;
+  if (!plan->function || bound != py.none) plan->function = code_for(call, record, plan->variant, bound);
+  if (!plan->function) return false;
 
   job job = {.function = plan->function, .arguments = p, .items = plan->items, .threads = plan->threads,
              .cycles = plan->cycles, .must_finish = product->must_finish};
   p->blocks = plan->blocks, p->interrupt = &job.interrupt;
-  const outer_axes outer = {p, x, rank, plan->function};
+  const outer_axes outer = {product, rank, plan->function};
   if (rank > 1) job.function = run_outer_axes, job.arguments = &outer;
   return tw_run(call, &job, !product->threads && record->follows_limit);
 }

@@ -24,6 +24,9 @@ typedef struct {
   object *(*PySequence_Tuple)(object *);
   word (*PyTuple_Size)(object *);
   object *(*PyTuple_GetItem)(object *, word);
+  object *(*PyTuple_New)(word);
+  int (*PyTuple_SetItem)(object *, word, object *);
+  object *(*PyBytes_FromStringAndSize)(const char *, word);
   void *(*memcpy)(void *, const void *, size_t);
   // `dict.__getitem__`, which calls `__missing__`. Its result is a new reference, so that is safe without a GIL.
   object *(*look_up)(object *dict, object *key);
@@ -35,7 +38,7 @@ typedef struct {
   object *(*PyArray_DescrFromScalar)(object *);
   object *(*PyArray_Scalar)(void *, object *dtype, object *);
 
-  object *none, *yes, *no, *exception, *int_type, *float_type, *tuple_type, *list_type;
+  object *none, *yes, *no, *exception, *int_type, *float_type, *str_type, *tuple_type, *list_type;
   object *array_type, *scalar_type, *byte_dtype;
   object *readers;       // by type: True for an array, a `tensor_reader`, or None
   object *thread_limit;  // says how many of so many threads may work just now

@@ -130,8 +130,7 @@ bool tw_store_number(void *to, object *dtype, double value, bool may_round) {
   return store_number(to, facts_of(dtype), value, may_round);
 }
 
-// A short vector is often left in one of NumPy's default types. Python converts any other.
-static bool convert_row(call *call, operand *x, object *dtype, bool may_round) {
+bool tw_convert_row(call *call, operand *x, object *dtype, bool may_round) {
   // Past this, NumPy's vector loops make up for the way through Python.
   enum { MOST_CONVERTED = 16 << 10 };
   const dtype_facts *wanted = facts_of(dtype);
@@ -155,7 +154,7 @@ bool tw_read_as(call *call, operand *x, object *value, object *dtype, bool may_r
   number number;
   if (!tw_read_number(&number, value)) {
     if (py.PyErr_Occurred() || !tw_read_operand(call, x, value)) return false;
-    return tw_has_type(x, dtype) || convert_row(call, x, dtype, may_round);
+    return tw_has_type(x, dtype) || tw_convert_row(call, x, dtype, may_round);
   }
   if (number.is_float && facts_of(dtype)->kind != 'f') return false;
   return tw_allocate_temporary(call, x, dtype, NULL, 0) &&

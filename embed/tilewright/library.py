@@ -110,7 +110,11 @@ class Library:
         self.products = self._products(manifest["products"])
         # What each operation says of itself, by its name.
         self.operations: dict[str, dict[str, Any]] = manifest["operations"]
+        # The epilogue's steps that have a flag, and those that can be listed.
+        self.flagged: dict[str, dict[str, Any]] = manifest["flagged"]
         self.steps: dict[str, dict[str, Any]] = manifest["steps"]
+        # For each element that listed steps work on: its operands' types, and the float that it can become.
+        self.step_values: dict[str, dict[str, Any]] = manifest["step_values"]
         self.output_shift: int = manifest["output_shift"]
         # The C structs that are made of words: the members of each, and whether each is a pointer.
         self.structs: dict[str, dict[str, bool]] = manifest["structs"]

@@ -8,10 +8,11 @@ _STRUCT = re.compile(r"typedef struct (?:\w+ )?\{([^{}]*)\} (\w+);")
 _ENUM = re.compile(r"typedef enum \{([^{}=]*)\} (\w+);")
 _NUMBER = re.compile(r"\b(TW_\w+) (?:= )?(-?\d\w*?)u?(?: << (\d+))?\s*(?:[,}]|$)", re.MULTILINE)
 _FUNCTION_POINTER = re.compile(r"[^()]*\(\*(\w+)\)\(.*", re.DOTALL)
-_DECLARATOR = re.compile(r"(\**)\s*(\w+)")
+_DECLARATOR = re.compile(r"(\**)\s*(\w+)(?:\[(\d+)\])?")
 _WORDS = ("tw_index", "word", "intptr_t")
 
-# Whether each member is a pointer. Those of a nested struct are named `outer.inner`.
+# Whether each member is a pointer. Those of a nested struct are named `outer.inner`, and those of an array
+# `array.0` and so on.
 Members = dict[str, bool]
 
 
@@ -26,10 +27,11 @@ def _members(body: str, known: dict[str, Members]) -> Members | None:
         for declarator in declarators.split(","):
             if not (found := _DECLARATOR.fullmatch(declarator.strip())):
                 return None
+            names = [f"{found[2]}.{index}" for index in range(int(found[3]))] if found[3] else [found[2]]
             if found[1] or kind in _WORDS:
-                members[found[2]] = bool(found[1])
+                members |= dict.fromkeys(names, bool(found[1]))
             elif kind in known:
-                members |= {f"{found[2]}.{name}": is_pointer for name, is_pointer in known[kind].items()}
+                members |= {f"{name}.{inner}": x for name in names for inner, x in known[kind].items()}
             else:
                 return None
     return members

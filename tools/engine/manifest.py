@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tools.gen import generate, vector_operations
+from tools.gen import epilogue, generate, vector_operations
 from tools.spec.model import OUTPUT_SHIFT, Product, Project, Tile
 
 from . import bitcode, declarations
@@ -62,10 +62,7 @@ def describe(
         },
         "products": {name: _product(product) for name, product in project.products.items()},
         "operations": operations,
-        "steps": {
-            step.name: {"flag": step.flag, "per": step.per, "real": step.real, "apply": step.apply}
-            for step in project.steps
-        },
+        **epilogue.describe(project, tiles),
         "output_shift": OUTPUT_SHIFT,
         "structs": declarations.structs(headers),
         "constants": declarations.constants(headers),

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tools.paths import ROOT
-from tools.spec.model import EPILOGUE_SHIFT, OUTPUT_SHIFT, Group, Project, Request, Shape, SpecError, Tile
+from tools.spec import model
+from tools.spec.model import Group, Project, Request, Shape, SpecError, Tile
 
-from . import vector_operations
+from . import epilogue, vector_operations
 from .ops import Planner, operations
 from .source import Source
 
@@ -64,9 +65,13 @@ def _headers(project: Project, tiles: Sequence[Tile]) -> list[Source]:
         "products": list(project.products.values()),
         "own_products": project.own_products,
         "operations": described(project, tiles),
+        "flagged": project.flagged,
         "steps": project.steps,
-        "epilogue_mask": (1 << OUTPUT_SHIFT) - (1 << EPILOGUE_SHIFT),
-        "output_shift": OUTPUT_SHIFT,
+        "has_steps": epilogue.has_steps,
+        "most_steps": model.MOST_STEPS,
+        "most_operands": model.MOST_OPERANDS,
+        "epilogue_mask": (1 << model.OUTPUT_SHIFT) - (1 << model.EPILOGUE_SHIFT),
+        "output_shift": model.OUTPUT_SHIFT,
         # The features that a process must ask for, and each product and CPU that has tiles which use them.
         "on_request": on_request,
         "asking": sorted((name, mask) for name, mask in needs if mask & on_request),
@@ -74,17 +79,6 @@ def _headers(project: Project, tiles: Sequence[Tile]) -> list[Source]:
     parts = [op.header for op in operations().values() if op.header]
     public = Source("tilewright.h", "tilewright.h.j2", {**tables, "parts": parts})
     return [public, Source("select.h", "select.h.j2", tables)]
-
-
-def _epilogues(project: Project, tiles: Sequence[Tile]) -> Iterator[Source]:
-    for name, tile in sorted({tile.epilogue: tile for tile in tiles if tile.epilogue_lanes}.items()):
-        context = {
-            "name": name,
-            "element": tile.product.sum,
-            "lanes": tile.epilogue_lanes,
-            "project": project,
-        }
-        yield Source(f"{name.removeprefix('tw_')}.c", "epilogue.c.j2", context)
 
 
 def sources(project: Project) -> list[Source]:
@@ -95,7 +89,7 @@ def sources(project: Project) -> list[Source]:
         *_headers(project, tiles),
         *of_tiles,
         *others,
-        *_epilogues(project, tiles),
+        *epilogue.sources(project, tiles),
         *vector_operations.sources(project),
     ]
 

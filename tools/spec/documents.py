@@ -241,6 +241,11 @@ def _nodes(path: Path) -> list[yaml.Node]:
         raise SpecError(f"{shown(path)}:{line}: not YAML: {error.problem}{begun}; {fix}") from None
 
 
+def top_keys(path: Path) -> set[str]:
+    mappings = (node for node in _nodes(path) if isinstance(node, yaml.MappingNode))
+    return {str(key.value).lower() for node in mappings for key, _ in node.value}
+
+
 def read_all(path: Path, name: str) -> list[Document]:
     """Each document of a file that the schema `name` describes."""
     documents = []

@@ -1,13 +1,14 @@
 """Rewrites what earlier releases' spec folders say into today's terms, as the files are read.
 
 `kind` was `skeleton`, and quantised tiles had a skeleton and instruction sets of their own,
-such as avx2_quantized. The tree has gained products since.
+such as avx2_quantized. The tree has gained products since, and a spec could be called epilogue.yaml.
 """
 
 import itertools
 from collections.abc import Container, Sequence
+from pathlib import Path
 
-from .documents import Document
+from .documents import Document, top_keys
 
 _MERGED = {
     f"{name}_quantized": name
@@ -16,6 +17,10 @@ _MERGED = {
 _KINDS = {"quantized": "vector"}
 # A folder may have defined these itself, or used their codes, before the tree did.
 _NEWER_PRODUCTS = ("f32f16f32", "f32bf16f32", "s32s32s32", "s8u7f32")
+
+
+def is_spec(path: Path) -> bool:
+    return "tiles" in top_keys(path)
 
 
 def instruction_set(name: str, known: Container[str]) -> str:

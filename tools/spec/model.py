@@ -13,6 +13,9 @@ from . import names
 # Where the epilogue's steps and the output's type lie in a call's flags.
 EPILOGUE_SHIFT = 16
 OUTPUT_SHIFT = 24
+# Of a list, and of each of its steps.
+MOST_STEPS = 16
+MOST_OPERANDS = 3
 
 
 class SpecError(BuildError):
@@ -161,7 +164,23 @@ class Format:
 
 @dataclass(frozen=True)
 class Step:
-    """One step of the epilogue."""
+    """One that callers may list in an epilogue."""
+
+    name: str
+    code: int
+    apply: str
+    operands: tuple[str, ...]
+    takes: str
+    defaults: Mapping[str, float]
+
+    def on(self, vector: str, prefix: str) -> str:
+        """Its C, where each operand is a variable whose name starts with `prefix`."""
+        return fill(self.apply, x=vector, **{name: prefix + name for name in self.operands})
+
+
+@dataclass(frozen=True)
+class FlaggedStep:
+    """One that a flag turns on, before the list."""
 
     name: str
     bit: int
@@ -335,6 +354,7 @@ class Project:
     facts: Mapping[str, Any]
     elements: Mapping[str, Element]
     products: Mapping[str, Product]
+    flagged: tuple[FlaggedStep, ...]
     steps: tuple[Step, ...]
     groups: tuple[Group, ...]
     # Those that only one operation takes, by its name. It keeps its entry if a build leaves them all out.

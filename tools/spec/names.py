@@ -35,6 +35,14 @@ def epilogue(element: Named, lanes: int) -> str:
     return f"tw_epilogue_{element.name}x{lanes}"
 
 
+def step(step: Named, element: Named, lanes: int) -> str:
+    return f"tw_step_{step.name}_{element.name}x{lanes}"
+
+
+def operand_loader(element: Named, lanes: int) -> str:
+    return f"tw_load_operand_{element.name}x{lanes}"
+
+
 def vector_operations(element: Named, lanes: int, isa: str) -> str:
     """What the names of load, store and the others start with."""
     return f"tw_vector_{element.name}x{lanes}_{isa}"

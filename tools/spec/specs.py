@@ -9,9 +9,9 @@ from typing import Any
 
 from tools.paths import ROOT, shown
 
-from . import cores, cpus, documents, formats, migration, type_tables
+from . import cores, cpus, documents, epilogues, formats, migration, type_tables
 from .documents import Document
-from .model import Atom, Group, InstructionSet, Options, Project, Request, Shape, SpecError, Step
+from .model import Atom, Group, InstructionSet, Options, Project, Request, Shape, SpecError
 
 MOST_TILES = 10_000
 # An instruction set adds to these keys of the one that it extends, and replaces the others.
@@ -71,7 +71,9 @@ class Catalog:
         files = [path for path in dict.fromkeys([*own, *added]) if set(self._roots).isdisjoint(path.parents)]
         self._read: dict[Path, Document] = {}
         self._tables = [self._document(path, "types") for path in files if path.stem == "types"]
-        self._epilogue = self._document(ROOT / "ukernels/epilogue.yaml", "epilogue")
+        step_files = [path for path in files if path.stem == "epilogue" and not migration.is_spec(path)]
+        self._epilogues = [self._document(path, "epilogue") for path in step_files]
+        self._steps = epilogues.flagged(self._epilogues), epilogues.steps(self._epilogues)
         self._spec_files = [path for path in files if path not in self._read]
         migration.make_room([each for each in self._tables if self.is_in_tree(each.path)], self._tables)
         self.elements = type_tables.elements(self._tables)
@@ -128,7 +130,7 @@ class Catalog:
             if self.arch_of(spec) in (arch, None) and (isa is None or spec.value["isa"] == isa.name)
         ]
         sets = self._lineage(arch, isa.name) if isa else []
-        files = [document.path for document in (*specs, *sets, *self._tables, self._epilogue)]
+        files = [document.path for document in (*specs, *sets, *self._tables, *self._epilogues)]
         return list(dict.fromkeys([*files, self.arch_file(arch)]))
 
     def place_of(self, text: str) -> str | None:
@@ -283,14 +285,13 @@ class Catalog:
             {name: product for name, product in table.items() if name in kept}
             for table in (self.products, *self._own_products.values())
         )
-        steps = tuple(Step(name, **facts) for name, facts in self._epilogue.value["steps"].items())
         facts = self._facts(arch)
         for isa in dict.fromkeys(group.isa.name for group in groups):
             self._check_features(arch, isa, facts)
         own_products = {
             op: left for (op, whole), left in zip(self._own_products.items(), own, strict=True) if whole
         }
-        return Project(arch, facts, self.elements, products, steps, groups, own_products, self.formats)
+        return Project(arch, facts, self.elements, products, *self._steps, groups, own_products, self.formats)
 
 
 @functools.cache

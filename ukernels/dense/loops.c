@@ -155,7 +155,7 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
       .is_far = p->blocks.is_far,
       .spreads_passes = p->blocks.spreads_passes,
       .output = {.partial_stride = sums_stride, .out_stride = p->out_stride_m, .epilogue = p->epilogue,
-                 .first_column = column},
+                 .batch = index, .first_column = column},
   };
   TW_ROLLED
   for (tw_index k = 0, term = 0;;) {
@@ -190,6 +190,7 @@ TW_INLINE void multiply_strip(const tw_problem *p, const tw_variant *v, tw_index
       block.output.addend_stride = addend_stride;
       block.output.partial = last ? NULL : sums + i * sums_stride;
       block.output.out = out + i * p->out_stride_m;
+      block.output.first_row = row + i;
       if (v->streaming_kernel) {
         v->streaming_kernel(&block, (uint32_t)v->flags);
       } else {

@@ -71,7 +71,7 @@ int32_t tw_batch_reduce(const void *lhs, tw_index lhs_stride, tw_index lhs_batch
       .sum_size = tw_element_bits(product.sum) / 8,
       .out_size = tw_element_bits(out_element) / 8,
   };
-  if (!tw_can_store(product.sum, out_element, flags)) return TW_REFUSED;
+  if (!tw_can_finish(product.sum, out_element, flags, epilogue)) return TW_REFUSED;
   p.lhs_stride_m = lhs_stride * p.lhs_stride_k;
   p.lhs_stride_reduce = lhs_batch_stride * p.lhs_stride_k;
   p.rhs_stride_k = rhs_stride * p.rhs_stride_n;

@@ -51,7 +51,7 @@ TW_INLINE tw_integers tw_decoded_subscales(TW_OPERAND_OF, tw_index k) {
   return tile->sums_pairs ? (subscales & 0xffff) | subscales << 16 : subscales;
 }
 
-TW_INLINE_LATER tw_integers tw_step(TW_OPERAND_OF, tw_index first, int k) {
+TW_INLINE_LATER tw_integers tw_step_of_weights(TW_OPERAND_OF, tw_index first, int k) {
   return tile->stages ? *tw_staged(tile, rhs, tw_quotient(first, TW_STEP) + k / TW_STEP, column)
                       : tw_decoded_step(tile, format, rhs, column, first, k);
 }

@@ -10,7 +10,7 @@ TW_INLINE int32_t multiply(tw_quantized_kernel *kernel, const tw_format *format,
                            tw_index scratch_size) {
   const uint32_t out_element = TW_OUTPUT_OF(flags) ? TW_OUTPUT_OF(flags) : TW_F32;
   if (!kernel || !format || !tw_has_blocks(format, K, block)) return TW_REFUSED;
-  if (!tw_can_store(TW_F32, out_element, flags)) return TW_REFUSED;
+  if (!tw_can_finish(TW_F32, out_element, flags, epilogue)) return TW_REFUSED;
   if (M < 0 || N < 0 || K < 0) return TW_REFUSED;
   if (M == 0 || N == 0) return 0;
   const tw_index out_bytes = tw_bytes(out_element, out_stride);
@@ -69,7 +69,8 @@ void tw_quantized_items(const tw_problem *p, tw_index id, tw_index count, char *
           .rhs = p->rhs + column / TW_PANEL * p->rhs_stride_n,
           .output = {.addend_stride = p->addend_stride_m,
                      .out = p->out + index * p->out_stride_batch + row * p->out_stride_m + column * facts->out_size,
-                     .out_stride = p->out_stride_m, .epilogue = p->epilogue, .first_column = column},
+                     .out_stride = p->out_stride_m, .epilogue = p->epilogue, .batch = index,
+                     .first_row = row, .first_column = column},
           .scratch = scratch,
           .scratch_size = scratch_size,
           .l2_size = tw_l2(facts->core),

@@ -59,7 +59,7 @@ def _section(source: Source) -> Iterator[str]:
         else:
             yield f"//   {name}{shape} of {interface.element(name).name}{apart}"
     for name, element in interface.steps.items():
-        count = interface.static.get("N", "N") if interface.library.steps[name]["per"] == "column" else 1
+        count = interface.static.get("N", "N") if interface.library.flagged[name]["per"] == "column" else 1
         yield f"//   {name}[{count if 'N' in interface.axes else 1}] of {element.name}"
     yield ""
     yield "// Enough `scratch` for any sizes."

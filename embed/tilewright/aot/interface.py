@@ -185,9 +185,9 @@ class Interface:
 
     def _steps(self) -> dict[str, Element]:
         """The type of each step's operand, in the order in which the steps apply."""
-        wanted = [look_up("epilogue step", name, self.library.steps) for name in self.options.steps]
+        wanted = [look_up("epilogue step", name, self.library.flagged) for name in self.options.steps]
         steps, value = {}, self.product.sum
-        for name, step in self.library.steps.items():
+        for name, step in self.library.flagged.items():
             if name in wanted:
                 value = self.library.elements[value.real] if step["real"] and value.real else value
                 steps[name] = value

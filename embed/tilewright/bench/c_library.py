@@ -54,7 +54,7 @@ def arguments_for(
 ) -> Any:
     """A tw_gemm_args for arrays with one batch axis or none. It keeps them alive."""
     library = library_for(Target.host())
-    flags |= sum(library.steps[name]["flag"] for name in steps)
+    flags |= sum(library.flagged[name]["flag"] for name in steps)
     operands = [steps[name].ctypes.data if name in steps else 0 for name in library.structs["tw_epilogue"]]
     epilogue = np.array(operands, np.intp)
     batch = np.array([len(out), *(_strides(each)[0] for each in (a, b, addend, out))], np.intp)

@@ -16,6 +16,9 @@ Value = int | str
 # With "no-builtins", LLVM never turns a loop into a call of memset or memcpy.
 ATTRIBUTES = 'nounwind "no-builtins"'
 
+# Gives the library the form of an epilogue's list, by a number in a kernel's flags.
+KNOWN_STEPS = "tw_known_steps"
+
 _FOLDS = {"add": operator.add, "mul": operator.mul, "urem": operator.mod}
 
 
@@ -31,9 +34,19 @@ class Module:
         self._declarations: dict[str, str] = {}
         self._definitions: list[Body | str] = []
         self._arrays: dict[str, str] = {}
+        # The address of each tw_epilogue that is a form, from number 1, by anything that identifies it.
+        self.known_steps: dict[object, str] = {}
 
     def __str__(self) -> str:
-        return "\n".join(map(str, [*self._declarations.values(), *self._definitions, ""]))
+        return "\n".join(map(str, [*self._declarations.values(), *self._definitions, *self._table(), ""]))
+
+    def _table(self) -> Iterator["Body"]:
+        if self.known_steps:
+            body = Body(self, f"ptr @{KNOWN_STEPS}", ["i32 %number"], "alwaysinline")
+            for number, address in enumerate(self.known_steps.values(), 1):
+                body.finish_if(body.value(f"icmp eq i32 %number, {number}"), [f"ret ptr {address}"])
+            body.do("unreachable")
+            yield body
 
     def add(self, definition: "Body | str") -> None:
         self._definitions.append(definition)
@@ -151,9 +164,9 @@ class Body:
         self.do(instruction)
         return ""
 
-    def struct(self, struct: str, values: Mapping[str, Value]) -> str:
-        """The address of a struct on the stack."""
-        members = self.module.members(struct, values)
+    def struct(self, struct: str, *rows: Mapping[str, Value]) -> str:
+        """The address of an array of structs on the stack."""
+        members = [member for row in rows for member in self.module.members(struct, row)]
         address = self.slot(f"[{len(members)} x {self.word}]")
         for number, member in enumerate(members):
             place = self.value(f"getelementptr inbounds {self.word}, ptr {address}, i32 {number}")

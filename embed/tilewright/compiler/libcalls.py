@@ -63,7 +63,7 @@ def _for_windows(symbol: str, target: Target) -> str | None:
 def origin(symbol: str, library: Library, pieces: Iterable[str]) -> str:
     """What makes the back end call a routine that we lack, such as expf for llvm.exp."""
     operation = re.sub(r"(?<=...)(f16|f|l)$", "", symbol.strip("_"))
-    for name, step in library.steps.items():
+    for name, step in (library.flagged | library.steps).items():
         if re.search(rf"(?<![a-z]){re.escape(operation)}\w*\s*\(", step["apply"]):
             return f"the epilogue step {name}"
     for name in sorted(pieces):

@@ -19,7 +19,7 @@ from tilewright.support import lazy, llvm
 from tilewright.support.errors import InputError
 from tilewright.support.files import destination, write_whole
 
-from . import codegen, libcalls, permission, symbols
+from . import codegen, ir, libcalls, permission, symbols
 
 CPU_DATA = "tw_cpu_data"
 
@@ -77,6 +77,12 @@ class LinkState:
             self._link_symbols(selectors or wanted, inline_tiles)
             self._supply_permission()
             llvm.optimize(self.module, self.machine, llvm.FOLD)
+        # It was exported only so that the pieces could find it.
+        for function in self.module.functions:
+            if function.name == ir.KNOWN_STEPS:
+                function.linkage = "internal"
+                llvm.optimize(self.module, self.machine, ["global_dead_code_eliminate"])
+                break
         for symbol in llvm.undefined(self.module):
             if symbol.startswith("tw_"):
                 raise InputError(f"{symbol} is not an entry point of Tilewright")

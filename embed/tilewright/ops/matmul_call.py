@@ -1,7 +1,7 @@
 """`matmul`. Native code runs it, and Python only refuses or converts the arguments that it declines."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from tilewright.machine.target import Target
 from tilewright.runtime import arrays, dtypes
 from tilewright.runtime.native import Array
 
-from . import epilogue, native_matmul, widening
+from . import native_matmul, widening
+from .epilogue import options
 from .matmul_rules import result_shape, result_types
-from .operation import lacks_precision
 from .weights import Weights
 
 _MOST_THREADS = 1 << 30
@@ -40,22 +40,26 @@ def matmul(
     scale: Any = None,
     zero_point: Any = None,
     clamp: Any = None,
+    epilogue: Sequence[Any] | None = None,
     threads: int | None = None,
 ) -> Any:
-    """`clamp((a @ b + acc + bias) * scale + zero_point)`, converted once to the output's type.
+    """`clamp((a @ b + acc + bias) * scale + zero_point)`, then the steps of `epilogue`, converted once.
 
     Shapes, batches and strides follow `numpy.matmul`. `bias` and `scale` have one value for each
     column. Sums are float32 for 16-bit floats, and int32, modulo 2³², for integers. The result has
     that type unless `out` or `out_dtype` says otherwise, and the sums are float64 where that promises
     more. `out` may be `acc`, or overlap any input.
+
+    A step is a name such as "gelu", or a tuple of a name and operands that broadcast against the
+    result, such as ("add", residual). If steps make floats of integer sums, the result is float32.
     """
-    result = _multiply(a, b, acc, out, out_dtype, threads, False, bias, scale, zero_point, clamp)
+    result = _multiply(a, b, acc, out, out_dtype, threads, False, bias, scale, zero_point, clamp, epilogue)
     if result is not None:
         return result
     view = None if out is None else arrays.as_view("out", out)
     a = arrays.addressable(arrays.as_array("a", a))
     b = b if isinstance(b, Weights) else arrays.addressable(arrays.as_array("b", b))
-    steps = epilogue.by_name(bias, scale, zero_point, clamp)
+    steps = options.by_name(bias, scale, zero_point, clamp, epilogue)
     result = _convert_and_multiply(a, b, acc, view, out_dtype, _thread_count(threads), steps)
     return result if out is None else out
 
@@ -90,26 +94,24 @@ def _convert_and_multiply(
         _check_output(out, shape, dtype)
         dtype = out.dtype
     rhs = b._form if isinstance(b, Weights) else b.dtype
-    types = result_types(a.dtype, rhs, dtype, tuple(steps), library_for(Target.host()))
-    stored = dtypes.dtype_of(types.out)
+    types = result_types(a.dtype, rhs, dtype, options.asked(steps), library_for(Target.host()))
+    stored = dtypes.dtype_of(types.epilogue.out)
     dtype = stored if dtype is None else dtype
 
     def in_float64() -> Any:
-        options = epilogue.as_options(steps)
-        return widening.in_float64(
-            matmul, a, b, acc=acc, out=out, out_dtype=dtype, threads=threads, **options
-        )
+        given = options.as_options(steps)
+        return widening.in_float64(matmul, a, b, acc=acc, out=out, out_dtype=dtype, threads=threads, **given)
 
-    if lacks_precision(types.value, types.out):
+    if widening.needs_float64(types.epilogue):
         return in_float64()
-    operands = epilogue.operands(steps, types.steps, b.shape[-1] if len(b.shape) > 1 else 1)
-    addend = None if acc is None else epilogue.addend(acc, types.product.sum, shape)
+    operands = options.operands(steps, types.epilogue, shape, b.shape[-1] if len(b.shape) > 1 else 1)
+    addend = None if acc is None else options.addend(acc, types.product.sum, shape)
     if widening.may_wrap(types, a, b, addend, operands):
         return in_float64()
 
     direct = out if out is not None and out.flags.aligned and dtype.isnative else None
-    options = epilogue.as_options(operands).values()
-    result = _multiply(a, b, addend, direct, stored if direct is None else None, threads, True, *options)
+    given = options.as_options(operands).values()
+    result = _multiply(a, b, addend, direct, stored if direct is None else None, threads, True, *given)
     assert result is not None
     if out is not None and direct is None:
         out[...] = result

@@ -5,20 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.library import Element, Library, Product
+from tilewright.library import Library, Product
 from tilewright.runtime import dtypes
 from tilewright.runtime.arrays import broadcast_shape
 
+from .epilogue.records import Asked, EpilogueTypes, types_of
 from .weights import Form
 
 
 class Types(NamedTuple):
     product: Product
-    # The type of each step's operand, for the steps that apply.
-    steps: dict[str, Element]
-    # What the epilogue ends in, and what that is stored as.
-    value: Element
-    out: Element
+    epilogue: EpilogueTypes
 
 
 def result_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
@@ -39,17 +36,10 @@ def result_types(
     lhs: np.dtype[Any],
     rhs: np.dtype[Any] | Form,
     out: np.dtype[Any] | None,
-    steps: tuple[str, ...],
+    steps: Asked,
     library: Library,
 ) -> Types:
-    """With no `out`, the result has the type of the sums."""
     if isinstance(rhs, Form) and lhs != rhs.lhs:
         raise TypeError(f"a is {lhs}, but {rhs.refusal}")
     product = rhs.product if isinstance(rhs, Form) else dtypes.product_for(lhs, rhs, library)
-    value, operands = product.sum, {}
-    for name in filter(steps.__contains__, library.steps):
-        if library.steps[name]["real"] and value.real:
-            value = library.elements[value.real]
-        operands[name] = value
-    stored = dtypes.output_for(dtypes.dtype_of(product.sum) if out is None else out, value, library)
-    return Types(product, operands, value, stored)
+    return Types(product, types_of(steps, product.sum, out, library))

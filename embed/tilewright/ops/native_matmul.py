@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from tilewright.compiler import ir, jit
@@ -15,6 +15,8 @@ from tilewright.runtime.native import Array, LazyDict, Struct
 
 from . import widening
 from .dense.planning import host_planner
+from .epilogue import records
+from .epilogue.records import EpilogueTypes
 from .matmul_rules import result_types
 from .operation import Layout, Sizes
 from .planner import Plan, Planner
@@ -28,13 +30,13 @@ def _code(source: str, target: Target, quick: bool) -> jit.Code:
     return jit.load(source, ["workgroup"], target, quick=quick)
 
 
-def _variants(planner: Planner, steps: Iterable[str]) -> LazyDict:
+def _variants(planner: Planner, types: EpilogueTypes) -> LazyDict:
     """The address of each variant's workgroup, which stays loaded as long as the dict lives."""
     loaded = []
 
-    def compile_variant(variant: int) -> int:
-        module = ir.Module(planner.target)
-        planner.workgroup(module, "workgroup", variant, steps)
+    def compile_variant(key: tuple[int, bytes | None]) -> int:
+        module, (variant, bound) = ir.Module(planner.target), key
+        planner.workgroup(module, "workgroup", variant, records.steps(types, bound))
         loaded.append(code := _code(str(module), planner.target, planner.compiles_quickly))
         return code["workgroup"]
 
@@ -43,28 +45,21 @@ def _variants(planner: Planner, steps: Iterable[str]) -> LazyDict:
 
 def _record(key: tuple[Any, ...], planner: Planner | None = None) -> Struct:
     """The product_record for a key of matmul.h."""
-    lhs, rhs, out, has_acc, step_bits = key
+    lhs, rhs, out, has_acc, steps = key
     library = library_for(Target.host())
-    bits = {name: 1 << place for place, name in enumerate(library.structs["tw_epilogue"])}
-    steps = tuple(name for name in bits if bits[name] & step_bits)
-    types = result_types(lhs, rhs, out, steps, library)
-    product, is_weights = types.product, isinstance(rhs, Form)
-    planner = planner or (rhs.planner(types.out) if is_weights else host_planner(product, types.out))
-    column_steps = sum(bits[name] for name in steps if library.steps[name]["per"] == "column")
+    product, epilogue = types = result_types(lhs, rhs, out, records.asked(steps, library), library)
+    is_weights = isinstance(rhs, Form)
+    planner = planner or (rhs.planner(epilogue.out) if is_weights else host_planner(product, epilogue.out))
     members = {
         "serial": next(_serial_numbers),
         "planner": native.address(planner.symbol),
         "facts": planner.native_facts,
-        "variants": _variants(planner, steps),
-        "sum_dtype": dtype_of(product.sum),
-        "value_dtype": dtype_of(types.value),
-        "out_dtype": dtype_of(types.out),
-        "column_steps": column_steps,
-        "sum_steps": sum(bits[name] for name in steps if types.steps[name] == product.sum),
+        "variants": _variants(planner, epilogue),
+        "out_dtype": dtype_of(epilogue.out),
         "may_transpose": not (is_weights and rhs.has_panels) and product.lhs == product.rhs,
         "most_depth": widening.unchecked_depth(types, has_acc),
     }
-    return Struct.of("product_record", members | blas_threads.defaults())
+    return Struct.of("product_record", members | records.members(epilogue, library) | blas_threads.defaults())
 
 
 _records = LazyDict(_record)
@@ -75,16 +70,16 @@ def forget_calls() -> None:
     _records.clear()
 
 
-def builtin(records: LazyDict = _records) -> Callable[..., Any]:
+def builtin(known: LazyDict = _records) -> Callable[..., Any]:
     """It takes a, b, acc, out, out_dtype, threads, whether the sums are in range, and then the steps."""
-    members = {"records": records, "weights_type": Weights, "panels_name": "_native"}
+    members = {"records": known, "weights_type": Weights, "panels_name": "_native"}
     return native.builtin("tw_matmul_call", Struct.of("matmul_context", members))
 
 
 def runner(planner: Planner, a: Array, b: Array | Weights, out: Array) -> Callable[[], object]:
     """Runs one product on one thread, as `planner` would have it. Weights must be for its kernel."""
     multiply = builtin(LazyDict(functools.partial(_record, planner=planner)))
-    run = functools.partial(multiply, a, b, None, out, None, 1, True, None, None, None, None)
+    run = functools.partial(multiply, a, b, None, out, None, 1, True, *[None] * 5)
     if run() is None:
         raise ValueError("the kernels cannot take these operands as they are")
     return run

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tilewright.library import Element, Product
 
+from .epilogue.forms import Step
+
 
 class Layout(enum.Enum):
     ROWS = "row-major"
@@ -28,8 +30,8 @@ class Operation:
     out: Element
     lhs: Layout = Layout.ROWS
     rhs: Layout = Layout.ROWS
-    # The names of the epilogue's steps.
-    steps: tuple[str, ...] = ()
+    # The names of the epilogue's flagged steps, and its list.
+    steps: tuple[str | Step, ...] = ()
 
 
 class Sizes(NamedTuple):

@@ -5,7 +5,7 @@ Nothing is decided here. ukernels/plan.h has the structs.
 
 import abc
 import ctypes
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,6 +15,8 @@ from tilewright.machine.cores import Core
 from tilewright.machine.target import Target
 from tilewright.support import lazy
 
+from .epilogue import forms
+from .epilogue.forms import Steps
 from .operation import Layout, Sizes
 
 # The next block of either operand, into L2, and the next steps of rhs, into L1.
@@ -112,7 +114,7 @@ class Planner(abc.ABC):
     tuned: Sequence[Tuned] = field(default=(), kw_only=True)
 
     @abc.abstractmethod
-    def workgroup(self, module: ir.Module, name: str, variant: int, steps: Iterable[str]) -> None:
+    def workgroup(self, module: ir.Module, name: str, variant: int, steps: Steps) -> None:
         """Defines `name`, the tw_workgroup for plans of this variant, with these steps of the epilogue."""
 
     @property
@@ -131,12 +133,9 @@ class Planner(abc.ABC):
     def untuned(self) -> Self:
         return replace(self, tuned=())
 
-    def flags(self, steps: Iterable[str]) -> int:
-        """The epilogue's steps and the output's type, as a kernel takes them."""
-        return (
-            sum(int(self.library.steps[name]["flag"]) for name in steps)
-            | self.out.code << self.library.output_shift
-        )
+    def flags(self, module: ir.Module, steps: Steps) -> int:
+        """The epilogue and the output's type, as a kernel in `module` takes them."""
+        return forms.kernel_flags(module, steps, self.out)
 
     def transposed(
         self, sizes: Sizes, lhs: Layout, rhs: Layout

@@ -10,12 +10,27 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.library import library_for
+from tilewright.machine.target import Target
 from tilewright.runtime import arrays
 from tilewright.runtime.native import Array
 
+from .epilogue.records import EpilogueTypes
 from .matmul_rules import Types
 from .operation import lacks_precision, safe_depth
 from .weights import Weights
+
+
+def _has_integer_step(types: EpilogueTypes) -> bool:
+    """Such a step, as `requantize` is, is defined on int32 sums. So they stay what they are."""
+    steps = library_for(Target.host()).steps
+    return any(steps[step.name]["takes"] == "integers" for step in types.listed)
+
+
+def needs_float64(types: EpilogueTypes) -> bool:
+    if lacks_precision(types.value, types.out) and _has_integer_step(types):
+        raise TypeError(f"this epilogue ends in {types.value.numpy}, so it cannot give {types.out.numpy}")
+    return lacks_precision(types.value, types.out)
 
 
 def unchecked_depth(types: Types, has_acc: bool) -> int:
@@ -23,10 +38,14 @@ def unchecked_depth(types: Types, has_acc: bool) -> int:
 
     A quantised layer's bias is a part of its int32 sums by definition, and alone is no cause to look.
     """
-    product, steps = types.product, types.steps
-    if lacks_precision(types.value, types.out):
+    product, (_, steps, _, value, out) = types
+    if lacks_precision(value, out):
         return -1
-    if product.sum.kind == "float" or (types.out.kind != "float" and "scale" not in steps):
+    if (
+        product.sum.kind == "float"
+        or "float" not in (value.kind, out.kind)
+        or _has_integer_step(types.epilogue)
+    ):
         return sys.maxsize
     has_offset = "scale" not in steps and ("bias" in steps or "zero_point" in steps)
     return -1 if has_acc or has_offset else safe_depth(product)
@@ -69,14 +88,15 @@ def in_float64(
     scale: Array | None,
     zero_point: Any,
     clamp: Any,
+    epilogue: Any,
     **addends_and_threads: Any,
 ) -> Any:
     """What `matmul` gives for these arguments, from float64 copies of `a` and `b`."""
     a, b = _as_float64(a), _as_float64(b._values() if isinstance(b, Weights) else b)
-    steps = {"scale": scale, "zero_point": zero_point, "clamp": clamp}
-    if scale is None or out_dtype == np.float64:
+    steps = {"scale": scale, "zero_point": zero_point, "clamp": clamp, "epilogue": epilogue}
+    if (scale is None and not epilogue) or out_dtype == np.float64:
         return matmul(a, b, out=out, out_dtype=out_dtype, **steps, **addends_and_threads)
-    # Integer sums are scaled in float32, here as the addend of an empty product.
+    # Steps take integer sums as float32, here as the addend of an empty product.
     sums = np.asarray(matmul(a, b, out_dtype=np.float32, **addends_and_threads))
     lhs = np.empty((*sums.shape[: sums.ndim - (b.ndim > 1)], 0), np.float32)
     rhs = np.empty((0, *b.shape[1:][-1:]), np.float32)

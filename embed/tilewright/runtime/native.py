@@ -108,7 +108,7 @@ def _python_table() -> Struct:
     slot_of = _python_function("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
     known = {
         **{name: numpy_api[place] for name, place in _NUMPY_FUNCTIONS.items()},
-        **{f"{kind.__name__}_type": kind for kind in (int, float, tuple, list)},
+        **{f"{kind.__name__}_type": kind for kind in (int, float, str, tuple, list)},
         "look_up": slot_of(dict, _MAPPING_SUBSCRIPT_SLOT),
         "none": None,
         "yes": id(True),

@@ -9,6 +9,7 @@ import pytest
 import exported
 import tilewright as tw
 from compiled import command
+from tilewright.compiler import ir
 from tilewright.integrations.c_library import building, compiling, export
 from tilewright.integrations.c_library.gemm_plans import Reach
 from tilewright.integrations.c_library.machines import Machines
@@ -107,7 +108,11 @@ def test_the_plain_command_compiles_few_modules_and_has_the_variants_of_common_p
             planner, served = DensePlanner.of(library.products[types], target), 0
             for sizes in shapes:
                 plan = native_matmul.plan(planner, sizes, rhs=Layout.ROWS.of_dense_rhs(sizes.n))
-                tile, bits, flags = plan.choice.kernel.tile.name[3:], plan.variant % limit, planner.flags(())
+                tile, bits, flags = (
+                    plan.choice.kernel.tile.name[3:],
+                    plan.variant % limit,
+                    planner.flags(ir.Module(planner.target), ()),
+                )
                 served += any(f"{tile}_{each:x}_{flags:x}" in names for each in (bits, bits ^ twin))
             assert served > 0.85 * len(shapes), (cpu, types)
 

@@ -105,7 +105,7 @@ def test_a_quantised_layer(options, shape, layout):
 def test_a_fused_epilogue_needs_no_stage():
     (a, b), out = operands(U8.name, 2000, 512, 256), np.empty((2000, 512), np.int8)
     given = arguments_for(
-        U8.code | stored_as("s8"), a, b, out, **dict.fromkeys(LIBRARY.steps, np.zeros(512, np.float32))
+        U8.code | stored_as("s8"), a, b, out, **dict.fromkeys(LIBRARY.flagged, np.zeros(512, np.float32))
     )
     libraries = (c_library.load(exported.exported(each)) for each in (exported.FUSED, exported.SMALL))
     fused, staged = (library.tw_gemm_scratch_size(given, 1) for library in libraries)
@@ -168,7 +168,7 @@ BAD = {
     "no lhs": (BAD_ARGUMENT, lambda given: setattr(given.lhs, "data", None)),
     "no bias": (
         BAD_ARGUMENT,
-        lambda given: setattr(given, "flags", F32.code | LIBRARY.steps["bias"]["flag"]),
+        lambda given: setattr(given, "flags", F32.code | LIBRARY.flagged["bias"]["flag"]),
     ),
     "negative threads": (BAD_ARGUMENT, lambda given: setattr(given, "threads", -1)),
     "no column stride": (BAD_ARGUMENT, lambda given: setattr(given.out, "column_stride", 0)),

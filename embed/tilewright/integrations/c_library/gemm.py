@@ -8,6 +8,7 @@ from tilewright.compiler import ir
 from tilewright.library import GENERIC, Element, Product, Tile, library_for
 from tilewright.ops.dense.planning import DensePlanner, kernel_addresses, kernels_for, packer
 from tilewright.ops.dense.products import matmul_product
+from tilewright.ops.epilogue import forms
 from tilewright.ops.operation import lacks_precision, safe_depth
 from tilewright.ops.planner import Kernel
 from tilewright.support.errors import InputError
@@ -77,8 +78,8 @@ class Gemm:
         return chosen
 
     def _steps(self) -> str:
-        steps = self._library.steps
-        flags = (steps[name]["flag"] for name in self._library.structs["tw_epilogue"])
+        steps = self._library.flagged
+        flags = (steps[name]["flag"] for name in self._library.structs["tw_epilogue"] if name in steps)
         return array("const uint32_t step_flags", flags, terminated=False) + macros(
             ALL_STEPS=sum(step["flag"] for step in steps.values()),
             REAL_STEPS=sum(step["flag"] for step in steps.values() if step["real"]),
@@ -101,7 +102,7 @@ class Gemm:
 
     def _value(self, product: Product, steps: Iterable[str]) -> Element:
         """What these steps leave of the sums."""
-        is_real = any(self._library.steps[name]["real"] for name in steps)
+        is_real = any(self._library.flagged[name]["real"] for name in steps)
         return self._library.elements[product.sum.real] if is_real and product.sum.real else product.sum
 
     def _may_fuse(self, product: Product, fusion: Fusion) -> bool:
@@ -119,7 +120,7 @@ class Gemm:
         planner = replace(DensePlanner.of(product, machines.greatest), kernels=kernels)
         rows = [self._kernel(planner, each) for each in kernels]
         self._kernel_count += len(rows)
-        scaled = self._value(product, self._library.steps)
+        scaled = self._value(product, self._library.flagged)
         return {
             "numbers": planner._numbers,
             "kernels": self._array("kernel_entry", rows),
@@ -171,7 +172,7 @@ class Gemm:
 
         own = sorted((bits, flags) for tile, bits, flags in self._variants if tile == kernel.tile)
         entries = [(workgroup(f"{bits:x}_{flags:x}", bits, flags), bits, flags) for bits, flags in own]
-        general = workgroup("general", _GENERAL, planner.flags(()))
+        general = workgroup("general", _GENERAL, forms.flags((), planner.out, self._library))
         return {"variants": self._array("variant_entry", entries), "general": general}
 
     def _packer(self, planner: DensePlanner, side: str) -> str:

@@ -16,6 +16,7 @@ from tilewright.ops import native_matmul
 from tilewright.ops.dense.cases import BLAS_PRODUCTS
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.dense.products import targets_of
+from tilewright.ops.epilogue import forms
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Kernel
 from tilewright.runtime import native
@@ -125,7 +126,10 @@ def _count(
     for request, weight in requests:
         function(plan, request, planner.native_facts)
         counts[plan[place]] += weight
-    limit, flags = 1 << planner.library.constants["TW_KERNEL_SHIFT"], planner.flags(epilogue[1])
+    limit, flags = (
+        1 << planner.library.constants["TW_KERNEL_SHIFT"],
+        forms.flags(epilogue[1], planner.out, planner.library),
+    )
     found, streams = Counter[Variant](), planner.library.constants["TW_STREAMING_KERNEL"]
     for variant, count in counts.items():
         kernel = planner.kernels[variant // limit]

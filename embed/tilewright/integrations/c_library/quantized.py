@@ -87,7 +87,7 @@ class Quantized:
         given = [f"%a{number}" for number in range(len(kinds))]
         body = module.function(f"void @{name}", map(ir.typed, kinds, given))
         *first, block = given
-        body.call("tw_quantized_workgroup", *first, module.address(symbol), block, planner.flags(()))
+        body.call("tw_quantized_workgroup", *first, module.address(symbol), block, planner.flags(module, ()))
         body.do("ret void")
         self.units.append(Unit(str(module), module.target, planner.compiles_quickly))
         self._declarations.append(f"quantized_workgroup {name};\n")

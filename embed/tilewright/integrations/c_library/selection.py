@@ -23,12 +23,12 @@ class Fusion(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, library: Library) -> Self:
-        known = [*library.steps, *library.elements]
+        known = [*library.flagged, *library.elements]
         names = {look_up("epilogue step or output type", name.strip(), known) for name in text.split(",")}
         outs = [library.elements[name] for name in names if name in library.elements]
         if len(outs) > 1:
             raise InputError(f"--fuse {text}: name one output type; give --fuse again for another")
-        return cls(frozenset(names.intersection(library.steps)), *outs)
+        return cls(frozenset(names.intersection(library.flagged)), *outs)
 
 
 def _names(options: Sequence[str]) -> list[str]:

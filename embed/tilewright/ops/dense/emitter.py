@@ -100,7 +100,7 @@ class Emitter:
             "code": planner.code(module, case.kernel),
             "lhs_layout": planner.layout_code(operation.lhs),
             "rhs_layout": planner.layout_code(Layout.COLUMNS if is_one_column else operation.rhs),
-            "flags": planner.flags(operation.steps),
+            "flags": planner.flags(module, operation.steps),
             "has_addend": int(self.addend is not None),
             "needs_low": needs_low,
             "needs_high": needs_high,

@@ -1,7 +1,7 @@
 """The kernels that a dense product may take on a target, and the code for a plan."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Self
 
 from tilewright.compiler import folding, ir
@@ -9,6 +9,7 @@ from tilewright.library import GENERIC, Element, Product, library_for
 from tilewright.machine.cores import Core, core_of, host_core
 from tilewright.machine.target import Target
 from tilewright.ops import tuning
+from tilewright.ops.epilogue.forms import Steps
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Kernel, Plan, Planner
 from tilewright.support.errors import InputError
@@ -93,10 +94,10 @@ class DensePlanner(Planner):
         }
         return module.constant("tw_kernel_code", kernel_addresses(module, kernel) | packers)
 
-    def workgroup(self, module: ir.Module, name: str, variant: int, steps: Iterable[str]) -> None:
+    def workgroup(self, module: ir.Module, name: str, variant: int, steps: Steps) -> None:
         number, bits = divmod(variant, 1 << self.library.constants["TW_KERNEL_SHIFT"])
         alone = self.only(self.kernels[number]).untuned()
-        constants = alone.facts(module), self.code(module, *alone.kernels), bits, self.flags(steps)
+        constants = alone.facts(module), self.code(module, *alone.kernels), bits, self.flags(module, steps)
         module.specialise(name, "tw_dense_workgroup", *constants)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tilewright.compiler import folding, ir
 from tilewright.compiler.ir import Body, Value
+from tilewright.ops.epilogue.forms import Step
 from tilewright.ops.operation import Layout, Sizes
 
 from .formats import panel_columns
@@ -22,7 +23,7 @@ class Emitter:
     planners: Sequence[QuantizedPlanner]
     problem: Mapping[str, Value]
     lhs: Layout
-    steps: Sequence[str]
+    steps: Sequence[str | Step]
 
     def __post_init__(self) -> None:
         m, n, k = (self.problem[size] for size in "mnk")
@@ -68,6 +69,6 @@ class Emitter:
                 for number, kernel in enumerate(planner.kernels):
                     code = module.address(kernel.tile.in_format(planner.format.name))
                     with body.when(body.compare("eq", variant, number) if planner.kernels[1:] else "true"):
-                        constants = facts, code, planner.block, planner.flags(self.steps)
+                        constants = facts, code, planner.block, planner.flags(module, self.steps)
                         body.call("tw_quantized_items", *arguments, *constants)
             waiting = body.value(f"xor i1 {waiting}, {takes}")

@@ -1,6 +1,6 @@
 """The kernels that a product with quantised weights may take on a target, and the code for a plan."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,6 +8,7 @@ from tilewright.compiler import ir
 from tilewright.library import Element, Library, Product, library_for
 from tilewright.machine.cores import Core, core_of
 from tilewright.machine.target import Target
+from tilewright.ops.epilogue.forms import Steps
 from tilewright.ops.operation import Sizes
 from tilewright.ops.planner import Kernel, Planner
 
@@ -63,8 +64,8 @@ class QuantizedPlanner(Planner):
     def check(self, sizes: Sizes) -> None:
         check_depth(self.format, sizes.k)
 
-    def workgroup(self, module: ir.Module, name: str, variant: int, steps: Iterable[str]) -> None:
+    def workgroup(self, module: ir.Module, name: str, variant: int, steps: Steps) -> None:
         kernel = module.address(self.kernels[variant].tile.in_format(self.format.name))
         module.specialise(
-            name, "tw_quantized_workgroup", self.facts(module), kernel, self.block, self.flags(steps)
+            name, "tw_quantized_workgroup", self.facts(module), kernel, self.block, self.flags(module, steps)
         )

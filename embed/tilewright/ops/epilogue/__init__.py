@@ -1,0 +1,1 @@
+"""What follows a product: the flagged steps, and then a list. docs/epilogues.md has the rules."""

@@ -1,0 +1,117 @@
+"""The form of an epilogue, which is compiled in: its steps, and how their operands lie. It needs no NumPy."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from tilewright.compiler import ir
+from tilewright.library import Element, Library
+from tilewright.machine.architectures import look_up
+from tilewright.support.errors import InputError
+
+# What an operand has one value for, in the order of TW_PER_ALL and the others.
+PER = ("all", "column", "row", "element")
+
+T = TypeVar("T")
+
+
+class Operand(NamedTuple):
+    per: str
+    element: Element
+
+
+class Step(NamedTuple):
+    """One of a list."""
+
+    name: str
+    operands: tuple[Operand, ...] = ()
+
+
+# The names of the flagged steps, and the list.
+Steps = Iterable[str | Step]
+
+
+def listed(steps: Steps) -> tuple[Step, ...]:
+    return tuple(step for step in steps if isinstance(step, Step))
+
+
+def flagged_types(names: Iterable[str], total: Element, library: Library) -> dict[str, Element]:
+    """The type of each flagged step's operand, in the order in which they apply."""
+    value, found = total, {}
+    for name in filter(set(names).__contains__, library.flagged):
+        if library.flagged[name]["real"] and value.real:
+            value = library.elements[value.real]
+        found[name] = value
+    return found
+
+
+def step_named(name: str, library: Library) -> str:
+    if name in library.flagged:
+        raise InputError(f"{name} comes before the list of steps; in the list, use add, multiply or clamp")
+    return look_up("epilogue step", name, library.steps)
+
+
+def check_list(count: int, total: Element, library: Library) -> None:
+    if total.name not in library.step_values:
+        raise InputError(f"{total.name} sums take no list of steps")
+    if count > (most := library.constants["TW_MOST_STEPS"]):
+        raise InputError(f"an epilogue can list {most} steps, not {count}")
+
+
+def value_in(name: str, value: Element, has_float_operand: bool, library: Library) -> Element:
+    """What a listed step works on and leaves. An integer becomes a float if it or an operand needs that."""
+    takes, facts = library.steps[name]["takes"], library.step_values[value.name]
+    if takes == "integers" and (has_float_operand or value.kind == "float"):
+        given = f"{value.numpy} values" if value.kind == "float" else "a float operand"
+        raise InputError(f"the step {name} takes integers, and not {given}")
+    if value.kind == "float" or not (has_float_operand or takes == "floats"):
+        return value
+    if not facts["real"]:
+        raise InputError(f"the step {name} needs floats, which {value.name} sums cannot become")
+    return library.elements[facts["real"]]
+
+
+def operand_types(value: Element, library: Library) -> list[Element]:
+    """Those that a step on such values loads as they are."""
+    return [library.elements[name] for name in library.step_values[value.name]["operands"]]
+
+
+def value_after(steps: Steps, total: Element, library: Library) -> Element:
+    """The type that the epilogue ends in."""
+    steps = tuple(steps)
+    *_, value = total, *flagged_types((x for x in steps if isinstance(x, str)), total, library).values()
+    for name, operands in listed(steps):
+        check_list(len(listed(steps)), total, library)
+        value = value_in(name, value, any(each.element.kind == "float" for each in operands), library)
+    return value
+
+
+def rows(steps: Sequence[Step], library: Library) -> list[dict[str, int]]:
+    """The members of each tw_step that its form fixes."""
+    found = []
+    for name, operands in steps:
+        found.append(row := {"kind": library.steps[name]["code"]})
+        for number, (per, element) in enumerate(operands):
+            row |= operand_members(number, {"per": PER.index(per) + 1, "type": element.code})
+    return found
+
+
+def operand_members(number: int, members: Mapping[str, T]) -> dict[str, T]:
+    """Those of a tw_operand, as members of its tw_step."""
+    return {f"operands.{number}.{name}": value for name, value in members.items()}
+
+
+def flags(steps: Steps, out: Element, library: Library) -> int:
+    """As an entry point takes them."""
+    bits = {
+        library.constants["TW_STEPS"] if isinstance(x, Step) else library.flagged[x]["flag"] for x in steps
+    }
+    return int(sum(bits)) | out.code << library.output_shift
+
+
+def kernel_flags(module: ir.Module, steps: Steps, out: Element) -> int:
+    """As a kernel in `module` takes them: with the number of the list's form, which the module then holds."""
+    steps, library, known = tuple(steps), module.library, module.known_steps
+    if (form := listed(steps)) and form not in known:
+        address = module.constant("tw_step", *rows(form, library))
+        known[form] = module.constant("tw_epilogue", {"steps": address, "step_count": len(form)})
+    return flags(steps, out, library) | (list(known).index(form) + 1 if form else 0)

@@ -1,0 +1,90 @@
+// One step of a list, on a whole tile.
+#include "select.h"
+#include "step_table.h"
+
+#define FOR_EACH_OPERAND(action) action(0) action(1) action(2)
+_Static_assert(TW_MOST_OPERANDS == 3, "FOR_EACH_OPERAND must reach them all");
+
+enum { MOST_VECTOR_BYTES = 128 * sizeof(double) };
+
+// What the step works on: an integer becomes a float if the step or any operand needs one.
+TW_INLINE uint32_t element_in(uint32_t element, const tw_step *form) {
+  bool needs_floats = !tw_describe_step(form->kind).takes_integers;
+#define NOTE_FLOAT(i) needs_floats |= form->operands[i].per && tw_is_float(form->operands[i].type);
+  FOR_EACH_OPERAND(NOTE_FLOAT)
+  return needs_floats && !tw_is_float(element) ? tw_real_of(element) : element;
+}
+
+TW_INLINE bool is_usable(const tw_operand *operand, bool is_needed, uint32_t element) {
+  if (!operand->per) return !is_needed;
+  return (uintptr_t)operand->per <= TW_PER_ELEMENT && tw_can_load(operand->type ?: element, element);
+}
+
+uint32_t tw_check_step(uint32_t element, const tw_step *step) {
+  const tw_step_facts facts = tw_describe_step(step->kind);
+  element = element_in(element, step);
+  bool fits = tw_is_float(element) ? facts.takes_floats : facts.takes_integers;
+  if (step->kind == TW_STEP_CALL && !step->function) fits = false;
+#define CHECK(i) fits &= is_usable(&step->operands[i], i < facts.operand_count, element);
+  FOR_EACH_OPERAND(CHECK)
+  return fits ? element : 0;
+}
+
+// An operand at the tile's corner. Strides count bytes, and a type of 0 means that there is no such operand.
+typedef struct {
+  const char *corner;
+  tw_index down, across;
+  uint32_t type;
+  bool per_element;
+} cursor;
+
+TW_INLINE cursor locate(const tw_step_tile *tile, uint32_t element, const tw_operand *form, const tw_operand *operand) {
+  if (!form->per) return (cursor){0};
+  const uint32_t type = form->type ?: element;
+  const bool per_element = form->per == TW_PER_ELEMENT;
+  const tw_index size = tw_element_bits(type) / 8;
+  const tw_index down = per_element ? operand->row_stride * size : form->per == TW_PER_ROW ? size : 0;
+  const tw_index across = per_element || form->per == TW_PER_COLUMN ? size : 0;
+  const tw_index offset = tile->batch * operand->batch_stride * size + tile->row * down + tile->column * across;
+  return (cursor){(const char *)operand->data + offset, down * tile->row_step, across, type, per_element};
+}
+
+TW_INLINE const void *load(void *room, tw_operand_loader *loader, cursor from, tw_index i, tw_index j, tw_index width,
+                           tw_index count) {
+  if (!from.type) return NULL;
+  const char *address = from.corner + i * from.down + j * from.across;
+  // Tiles go along the rows, which are too many streams for the hardware to follow.
+  if (from.per_element && (uintptr_t)(j * from.across) % TW_CACHE_LINE == 0) {
+    __builtin_prefetch(address + (2 * width - 1) * from.across);
+  }
+  loader(room, address, from.type, !from.across, count);
+  return room;
+}
+
+uint32_t tw_apply_step(const tw_step_tile *given, uint32_t before, const tw_step *form, const tw_step *step) {
+  const tw_step_tile tile = *given;
+  const uint32_t element = element_in(before, form);
+  const tw_index lanes = tile.lanes, size = tw_element_bits(element) / 8;
+  tw_operand_loader *loader = tw_select_loader(element, lanes);
+  tw_step_function *function = form->kind == TW_STEP_CALL ? form->function : tw_select_step(form->kind, element, lanes);
+  tw_step_input input = {.lanes = lanes, .batch = tile.batch, .context = step->context};
+#define LOCATE(n) \
+  const cursor cursor##n = locate(&tile, element, &form->operands[n], &step->operands[n]); \
+  _Alignas(double) char room##n[MOST_VECTOR_BYTES];
+  FOR_EACH_OPERAND(LOCATE)
+  TW_UNROLLED
+  for (tw_index i = 0; i < tile.height; ++i) {
+    TW_UNROLLED
+    for (tw_index j = 0; j < tile.width; j += lanes) {
+      if (i >= tile.rows) continue;
+      char *values = tile.values + (i * tile.width + j) * size;
+      const tw_index count = j + lanes < tile.width ? lanes : tile.columns - j;
+      if (element != before) loader(values, values, before, false, lanes);
+      input.row = tile.row + i * tile.row_step, input.column = tile.column + j;
+#define LOAD(n) input.operands[n] = load(room##n, loader, cursor##n, i, j, tile.width, count);
+      FOR_EACH_OPERAND(LOAD)
+      [[clang::always_inline]] function(values, count, &input);
+    }
+  }
+  return element;
+}

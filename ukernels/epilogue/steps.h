@@ -1,0 +1,40 @@
+// An epilogue's list of steps. It is interpreted, and the interpreter folds away once the list's form is a constant: the
+// kind of each step, and the `per` and the type of each operand. list.c and step.c are pieces of their own, so that the
+// linker knows the length of a list before it inlines any step, and the kind of a step before it inlines its code.
+#ifndef TW_EPILOGUE_STEPS_H
+#define TW_EPILOGUE_STEPS_H
+
+#include "basics.h"
+
+// The low bits of a kernel's flags say where the form is. With 0 it is in the list itself, and LLVM may find it there.
+// Any other number below the last is one for tw_known_steps. The last says that the form is known only at run time.
+enum { TW_FORM_MASK = 0xffff, TW_FORM_AT_RUN_TIME = 0xffff };
+
+// A module that numbers its forms defines this. A scalar reaches a kernel that is not inlined, as a pointer in its
+// block would not.
+const tw_epilogue *tw_known_steps(uint32_t number);
+
+// The first rows×columns of a dense height×width tile of values, and where they lie among the operands.
+typedef struct {
+  char *values;
+  tw_index lanes, height, width, rows, columns;
+  tw_index batch, row, column, row_step;
+} tw_step_tile;
+
+// These work in place, and give the element that the values then have.
+uint32_t tw_apply_steps(const tw_step_tile *, uint32_t element, uint32_t flags, const tw_step *steps, tw_index count);
+uint32_t tw_apply_step(const tw_step_tile *, uint32_t element, const tw_step *form, const tw_step *step);
+
+// These only give that element, or 0 if the steps cannot be applied.
+uint32_t tw_check_steps(uint32_t element, const tw_step *steps, tw_index count);
+uint32_t tw_check_step(uint32_t element, const tw_step *step);
+
+// Fills a vector from `count` elements of this type, or with one that `repeats`.
+typedef void tw_operand_loader(void *into, const void *from, uint32_t type, bool repeats, tw_index count);
+
+typedef struct {
+  bool takes_floats, takes_integers;
+  int operand_count;
+} tw_step_facts;
+
+#endif
