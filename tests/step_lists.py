@@ -1,0 +1,49 @@
+"""What the epilogue's listed steps mean, in NumPy."""
+
+import numpy as np
+from scipy import special
+
+
+def requantized(x, multiplier, shift):
+    """TensorFlow Lite's two roundings: halves go up in the product, and away from zero in the shift."""
+    x, shift = np.asarray(x, np.int64), np.asarray(shift, np.int64)
+    high = ((x << np.maximum(shift, 0)) * np.asarray(multiplier, np.int64) + (1 << 30)) >> 31
+    right = np.maximum(-shift, 0)
+    return np.sign(high) * ((abs(high) + (1 << right >> 1)) >> right)
+
+
+MEANINGS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * special.ndtr(x),
+    "gelu_tanh": lambda x: x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2,
+    "silu": lambda x: x * special.expit(x),
+    "sigmoid": special.expit,
+    "tanh": np.tanh,
+    "leaky_relu": lambda x, slope=0.01: np.where(x < 0, x * slope, x),
+    "add": np.add,
+    "multiply": np.multiply,
+    "clamp": np.clip,
+    "requantize": requantized,
+    "exp": np.exp,
+    "erf": special.erf,
+}
+
+
+def _wide(value):
+    array = np.asarray(value)
+    return None if value is None else array.astype(np.int64 if array.dtype.kind in "biu" else np.float64)
+
+
+def applied(sums, steps):
+    """In float64 or int64."""
+    value = _wide(sums)
+    for step in steps:
+        name, *operands = (step,) if isinstance(step, str) else step
+        value = MEANINGS[name](value, *map(_wide, operands))
+    return value
+
+
+def assert_close(actual, expected, dtype=np.float32):
+    assert (actual.dtype, actual.shape) == (dtype, expected.shape)
+    tolerance = 1e-5 if dtype == np.float32 else 1e-13
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
