@@ -12,6 +12,12 @@ def requantized(x, multiplier, shift):
     return np.sign(high) * ((abs(high) + (1 << right >> 1)) >> right)
 
 
+def requantized_once(x, multiplier, shift):
+    """Halves go away from zero."""
+    product, right = np.asarray(x, np.int64) * multiplier, 31 - np.asarray(shift, np.int64)
+    return np.sign(product) * ((abs(product) + (1 << right >> 1)) >> right)
+
+
 MEANINGS = {
     "relu": lambda x: np.maximum(x, 0),
     "gelu": lambda x: x * special.ndtr(x),
@@ -24,6 +30,7 @@ MEANINGS = {
     "multiply": np.multiply,
     "clamp": np.clip,
     "requantize": requantized,
+    "requantize_once": requantized_once,
     "exp": np.exp,
     "erf": special.erf,
 }

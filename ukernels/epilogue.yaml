@@ -17,6 +17,8 @@ steps:
     defaults: {low: -inf, high: inf}
     apply: TW_CLAMP($x, $low, $high)
   requantize: {takes: integers, operands: [multiplier, shift], apply: "TW_REQUANTIZE($x, $multiplier, $shift)"}
+  requantize_once:
+    {takes: integers, operands: [multiplier, shift], apply: "TW_REQUANTIZE_ONCE($x, $multiplier, $shift)"}
   exp: {apply: TW_EXP($x)}
   erf: {apply: TW_ERF($x)}
 

@@ -35,7 +35,7 @@ def of_each_kind(m, n):
 
 def test_the_codes_of_steps_never_change():
     assert {name: LIBRARY.steps[name]["code"] for name in MEANINGS} == dict(
-        zip(MEANINGS, range(1, 14), strict=True)
+        zip(MEANINGS, range(1, 15), strict=True)
     )
     assert LIBRARY.steps.keys() == MEANINGS.keys()
 
@@ -51,7 +51,7 @@ def test_operands_of_each_kind_need_no_python():
 
 @slow
 @pytest.mark.parametrize("dtype", [F32, np.float64])
-@pytest.mark.parametrize("name", [name for name in MEANINGS if name != "requantize"])
+@pytest.mark.parametrize("name", [name for name in MEANINGS if "requantize" not in name])
 def test_each_step(name, dtype):
     x = np.linspace(-9, 9, 1001, dtype=dtype)
     given = {"add": [x[::-1]], "multiply": [x[::-1]], "clamp": [-2, x / 2 + 3], "leaky_relu": [0.25]}
@@ -181,14 +181,14 @@ def test_nan_passes_through_every_step():
 
 
 @slow
-@pytest.mark.parametrize("types", ["s8s8s32", "u8s8s32"])
-def test_a_layer_in_integers_alone(types):
+@pytest.mark.parametrize(("types", "name"), [("s8s8s32", "requantize"), ("u8s8s32", "requantize_once")])
+def test_a_layer_in_integers_alone(types, name):
     a, b = operands(types, 23, 45, 300)
     random = np.random.default_rng(0)
     bias, multiplier, shift = (
         random.integers(*ends, 45) for ends in ((-9999, 9999), (1 << 30, 1 << 31), (-12, -8))
     )
-    steps = [("requantize", multiplier, shift), ("add", -5), ("clamp", -100, 120)]
+    steps = [(name, multiplier, shift), ("add", -5), ("clamp", -100, 120)]
     with no_python():
         result = tw.matmul(a, b, bias=bias, epilogue=steps, out_dtype=np.int8)
     assert_same(result, applied(reference(a, b) + bias, steps).astype(np.int8))
