@@ -86,7 +86,7 @@
   logit_ = TW_AT_LEAST(logit_, TW_LOWEST_LOGIT(logit_)); \
   logit_ / TW_ONE_PLUS_EXP_OF_MINUS(logit_); })
 
-// Both GELUs are relu(x) - |x| t(|x|), for a tail t that is the fourth power of a polynomial, and nothing from `end` on.
+// Both GELUs are relu(x) - |x| t(|x|). The tail t is the fourth power of a polynomial, and is dropped from `end` on.
 #define TW_RELU_LESS_TAIL(x, end, root) ({ \
   __auto_type size_ = __builtin_elementwise_abs(x); \
   size_ = size_ < end ? size_ : 0; \

@@ -1,14 +1,11 @@
-"""An operation is a module: it comes as new files, and no shared file knows its name."""
+"""No shared file knows an operation's name. test_tutorials.py adds one as new files."""
 
 import ast
-import json
 import re
-import shutil
 
 import pytest
 
-from checkouts import ROOT, Checkout
-from tilewright import Target
+from checkouts import ROOT
 from tools.spec import documents
 
 NAMES = set(documents.operations())
@@ -18,36 +15,6 @@ OWN_FOLDERS += ["embed/tilewright/ops/dense", "embed/tilewright/ops/quantized"]
 OWN_FOLDERS += ["embed/tilewright/ops/weight_files.py"]
 # This asks whether a user's MLIR is a linalg.mmt4d, and says nothing of tiles.
 LINALG = {("is_mmt4d", "interface"), ("is_mmt4d", "self")}
-EXAMPLE, SPEC = ROOT / "tests/data/row_maximum", "ukernels/row_maximum/tiles.yaml"
-
-
-@pytest.mark.slow
-def test_new_files_alone_add_an_operation(tmp_path):
-    tree = Checkout(tmp_path / "tree")
-    assert not [path for path in EXAMPLE.rglob("*.*") if (tree / path.relative_to(EXAMPLE)).is_file()]
-    shutil.copytree(EXAMPLE, tree.folder, dirs_exist_ok=True)
-    check = ("-m", "tools", "check", SPEC)
-    ran = re.findall(r"^tw_row_maximum_tile_f32f32_(\w+)_generic +natively", tree.python(*check), re.M)
-    assert ran == ["1x8x1", "3x4x1"]
-
-    built = tree / "build/.author" / Target.host().arch
-    manifest = json.loads((built / "manifest.json").read_text())
-    assert manifest["operations"]["row_maximum"]["rank"] == 2
-    assert manifest["pieces"]["row_maximum"] == ["tw_row_maximum_rows"]
-    assert "tw_index tw_row_maximum_rows(void);" in (built / "tilewright.h").read_text()
-
-    tree.replace("templates/ops/row_maximum.c.j2", "next > most", "next < most")
-    assert "FAILED: tw_row_maximum_tile_f32f32_1x8x1_generic" in tree.python(*check, fails=True)
-    for old, new, complaint in [
-        ("3x4x1", "32x4x1", f"{SPEC}:4: tiles: 32x4x1: needs 33 registers, and generic has 32"),
-        (
-            "at_least: -1",
-            "at_least: low",
-            f"{SPEC}:5: at_least: 'low' is not valid here; write a whole number",
-        ),
-    ]:
-        tree.replace(SPEC, old, new)
-        assert complaint in tree.python(*check, fails=True)
 
 
 def _names_in(nodes):

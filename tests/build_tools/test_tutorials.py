@@ -1,5 +1,6 @@
 """Follows each tutorial in a copy of the tree, and runs the author's commands."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -38,8 +39,11 @@ def follow(page, tree, types):
         r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S
     ):
         heading, *lines = block.splitlines()
-        if language in ("yaml", "py"):
-            tree.write(heading.removeprefix("# "), block)
+        if language in ("yaml", "py", "jinja", "jsonc"):
+            name = heading.split()[1]
+            assert not (tree / name).exists(), f"{name} is not a new file"
+            # JSON has no comments.
+            tree.write(name, "\n".join(lines) if language == "jsonc" else block)
         elif language == "diff":
             tree.replace(heading.removeprefix("--- "), *(line[1:] for line in lines))
         elif language == "console":
@@ -90,6 +94,29 @@ def test_adding_an_instruction_set(tree):
     assert ran(printed, "tw_mmt4d_tile_f32f32f32_6x16x1_x86_64_fma3")
     module = wasmtime.Module.from_file(wasmtime.Engine(), str(tree / "matmul.wasm"))
     assert not module.imports and any("matmul" in export.name for export in module.exports)
+
+
+def test_adding_an_operation(tree):
+    page, spec = "adding-an-operation.md", "ukernels/softmax/tiles.yaml"
+    assert "```diff" not in (ROOT / "docs" / page).read_text()
+    printed = follow(page, tree, "f32f32")
+    assert re.findall(r"^tw_softmax_tile_f32f32_(\w+)_generic +natively", printed, re.M) == ["1x8x1", "2x8x1"]
+
+    built = tree / "build" / Target.host().library_name
+    manifest = json.loads((built / "manifest.json").read_text())
+    assert manifest["operations"]["softmax"]["rank"] == 2
+    assert manifest["pieces"]["softmax"] == ["tw_softmax"]
+    assert "\nvoid tw_softmax(float *out," in (built / "tilewright.h").read_text()
+
+    check = ("-m", "tools", "check", spec)
+    tree.replace("templates/ops/softmax_tiles.c.j2", "x - __builtin_reduce_max(most[row])", "x")
+    assert "FAILED: tw_softmax_tile_f32f32_1x8x1_generic" in tree.python(*check, fails=True)
+    for old, new, complaint in [
+        ("2x8x1", "15x8x1", f"{spec}:5: tiles: 15x8x1: needs 33 registers, and generic has 32"),
+        ("unroll: 2", "unroll: all", f"{spec}:6: unroll: 'all' is not valid here; write a whole number"),
+    ]:
+        tree.replace(spec, old, new)
+        assert complaint in tree.python(*check, fails=True)
 
 
 def test_check_blames_a_wrong_atom_under_qemu(tree):

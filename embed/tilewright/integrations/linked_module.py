@@ -86,7 +86,7 @@ def _why_generic(types: str, op: str, target: Target) -> str:
         listed = ", ".join("x".join(map(str, shape)) for shape in shapes)
         reason = f"For a faster one, pass tw_cpu_data and a constant shape among {listed}."
     else:
-        reason = why_generic(library.products[types], target)
+        reason = why_generic(library.products_of(op)[types], target, op)
     return f"{types} falls back on the generic tile. {reason}"
 
 

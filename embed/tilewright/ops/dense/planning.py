@@ -116,9 +116,9 @@ def packer(source: Element, packed: Element) -> str:
     return f"tw_panels_{source.name}_{packed.name}"
 
 
-def why_generic(product: Product, target: Target) -> str:
+def why_generic(product: Product, target: Target, op: str | None = None) -> str:
     """Why a product runs on the generic tile, as a sentence."""
-    tiles = [tile for tile in library_for(target).tiles_of(product.name) if tile.isa != GENERIC]
+    tiles = [tile for tile in library_for(target).tiles_of(product.name, op) if tile.isa != GENERIC]
     if not tiles:
         return f"{target.arch} has no {product.name} tile of its own."
     nearest = min(tiles, key=lambda tile: len(set(tile.features) - target.features))

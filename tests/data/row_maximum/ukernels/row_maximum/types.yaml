@@ -1,2 +1,0 @@
-row_maximum:
-  f32f32: {code: 0xe0}
