@@ -261,7 +261,7 @@ void tw_copy(const operand *to, const operand *from) {
 
 bool tw_require_rows(call *call, operand *x) {
   const word last = x->rank - 1;
-  if (x->strides[last] == x->size || x->shape[last] <= 1) return true;
+  if (x->strides[last] == x->size || x->shape[last] <= 1 || !tw_count(x->shape, last)) return true;
   word shape[MOST_AXES];
   TW_ROLLED
   for (word axis = 0; axis <= last; ++axis) {

@@ -10,6 +10,7 @@ stored_names.register()
 # Each name is imported at its first use, so that compiling for another program never waits for NumPy.
 _MODULES = {
     "Target": "machine.target",
+    "attention": "ops.attention.call",
     "bitcode": "library",
     "import_rhs": "ops.quantized.importing",
     "link": "integrations.linked_module",
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from .integrations.linked_module import link as link
     from .library import bitcode as bitcode
     from .machine.target import Target as Target
+    from .ops.attention.call import attention as attention
     from .ops.dense.packed_rhs import pack_rhs as pack_rhs
     from .ops.matmul_call import matmul as matmul
     from .ops.quantized.importing import import_rhs as import_rhs

@@ -13,6 +13,8 @@ OWN_FOLDERS = ["tools/gen/ops", "tools/harness/ops", "templates/ops"]
 OWN_FOLDERS += ["embed/tilewright/ops/dense", "embed/tilewright/ops/quantized"]
 # It tells packed weights from quantised ones, which are kinds of object and not of tile.
 OWN_FOLDERS += ["embed/tilewright/ops/weight_files.py"]
+# These list the public names and the benchmark suites, some of which are called after an operation.
+OWN_FOLDERS += ["embed/tilewright/__init__.py", "embed/tilewright/cli/bench.py"]
 # This asks whether a user's MLIR is a linalg.mmt4d, and says nothing of tiles.
 LINALG = {("is_mmt4d", "interface"), ("is_mmt4d", "self")}
 

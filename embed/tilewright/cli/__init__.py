@@ -38,6 +38,7 @@ _EXTRAS = {
     "matplotlib": "plot",
     "onnx": "peers",
     "onnxruntime": "peers",
+    "torch": "peers",
     "tvm": "tvm",
     "unicorn": "et-soc1",
 }

@@ -15,6 +15,7 @@ SUITES: dict[str, str] = {
     "compile": "the compile command and the code that it makes, against iree-compile",
     "et_soc1": "counts for each ET-SoC-1 kernel in the model, and their roofline bounds",
     "quantized": "quantised weights, against llama.cpp's ggml or ONNX Runtime's MatMulNBits",
+    "attention": "fused attention against PyTorch",
     "iree": "IREE with our bitcode against IREE with its own",
     "tvm": "TVM with our tiles, against TVM alone and MKL",
     "front_ends": "compile, Numba and TVM against tw.matmul",

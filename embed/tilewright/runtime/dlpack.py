@@ -8,7 +8,7 @@ import numpy as np
 from . import dtypes
 
 # From dlpack.h's DLDataTypeCode.
-_UNSIGNED, _BFLOAT = 1, 4
+_UNSIGNED, _BFLOAT, _BOOL = 1, 4, 6
 _KINDS = {0: "int", _UNSIGNED: "uint", 2: "float", _BFLOAT: "bfloat"}
 
 
@@ -47,6 +47,8 @@ def address_in(capsule: object) -> int:
 def dtype_for(description: int) -> np.dtype[Any] | None:
     """For the four bytes of a DLDataType, if it is one plain number."""
     code, bits, lanes = description & 0xFF, description >> 8 & 0xFF, description >> 16
+    if (code, bits, lanes) == (_BOOL, 8, 1):
+        return np.dtype(bool)
     return dtypes.named(f"{_KINDS[code]}{bits}") if code in _KINDS and bits >= 8 and lanes == 1 else None
 
 

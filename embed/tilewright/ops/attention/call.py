@@ -1,0 +1,92 @@
+"""`attention`. Native code runs it, and Python only refuses or converts the arguments that it declines."""
+
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilewright.library import library_for
+from tilewright.machine.target import Target
+from tilewright.runtime import arrays
+
+from . import native_call, rules
+
+_MOST_THREADS = 1 << 30
+
+
+def _load_and_attend(*arguments: object) -> Any:
+    global _attend
+    _attend = native_call.builtin()
+    return _attend(*arguments)
+
+
+_attend: Callable[..., Any] = _load_and_attend
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    mask: Any = None,
+    causal: bool = False,
+    scale: float | None = None,
+    out: Any = None,
+    threads: int | None = None,
+) -> Any:
+    """`softmax(q @ k.mT * scale + mask) @ v`, on operands of the shape `[..., heads, tokens, depth]`.
+
+    It means what PyTorch's `scaled_dot_product_attention` does with `enable_gqa=True`: k and v may have
+    fewer heads than q, a boolean mask is true for the keys that a query sees, `causal` lets query i see
+    the keys up to i, and `scale` is `1 / sqrt(depth)` by default. The operands and the result are all
+    float32, float16 or bfloat16, and sums are float32. `out` may overlap any input.
+    """
+    result = _attend(q, k, v, out, mask, causal, scale, threads)
+    if result is not None:
+        return result
+    q, k, v = (_input(*each) for each in {"q": q, "k": k, "v": v}.items())
+    mask = None if mask is None else _input("mask", mask)
+    view = None if out is None else arrays.as_view("out", out)
+    shape = rules.result_shape(q.shape, k.shape, v.shape, None if mask is None else mask.shape)
+    dtypes = q.dtype, k.dtype, v.dtype, (q if view is None else view).dtype
+    rules.elements(*dtypes, None if mask is None else mask.dtype, library_for(Target.host()))
+    if view is not None and view.shape != shape:
+        raise ValueError(f"out has shape {view.shape}, and the result has {shape}")
+    if view is not None and not view.flags.writeable:
+        raise ValueError("out is read-only")
+    direct = view if view is not None and view.flags.aligned and view.dtype.isnative else None
+    result = _attend(q, k, v, direct, mask, _flag(causal), _scale(scale), _thread_count(threads))
+    assert result is not None
+    if view is not None and direct is None:
+        view[...] = result
+    return result if out is None else out
+
+
+def _input(name: str, value: Any) -> Any:
+    return arrays.addressable(arrays.as_array(name, value))
+
+
+def _flag(causal: object) -> bool:
+    if not isinstance(causal, int | np.bool_ | np.integer) or causal not in (0, 1):
+        raise TypeError(f"causal must be True or False, not {type(causal).__name__}")
+    return bool(causal)
+
+
+def _scale(scale: Any) -> float | None:
+    if scale is None:
+        return None
+    if not isinstance(scale, numbers.Real) and (
+        getattr(scale, "shape", None) != () or np.iscomplexobj(scale)
+    ):
+        raise TypeError(f"scale must be a real number, not {type(scale).__name__}")
+    if not abs(scale) <= float(np.finfo(np.float32).max):
+        raise ValueError("scale must be finite as a float32")
+    return float(scale)
+
+
+def _thread_count(threads: int | None) -> int | None:
+    if threads is not None and operator.index(threads) < 1:
+        raise ValueError(f"threads must be 1 or more, not {threads}")
+    return threads and min(operator.index(threads), _MOST_THREADS)
