@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from step_lists import applied, assert_close
 from tilewright.compiler.linker import Linked
 from tilewright.library import library_for
 from tilewright.runtime.dtypes import dtype_of
@@ -171,6 +172,52 @@ def check_epilogue(caller):
     out = np.zeros((m, n), np.int8)
     caller.run(source, [Call("layer", [a, b, out, m, n, k, bias, scale])])
     assert np.array_equal(out, np.rint(np.clip((a.astype(int) @ b + bias) * scale + 3, -100, 120)))
+
+
+STEP_LIST = """
+    static void causal(void *values, word count, const tw_step_input *at) {
+      float *x = values;
+      const float *fill = at->operands[0];
+      for (word i = 0; i < count; ++i) x[i] = at->column + i > at->row + *(int32_t *)at->context ? fill[i] : x[i];
+    }
+    int32_t layer(void *a, void *b, void *c, word M, word N, word K, float *scale, int8_t *residual, float *fill) {
+      int32_t diagonal = 2;
+      const tw_step steps[] = {
+          {TW_STEP_MULTIPLY, {{scale, TW_PER_COLUMN, .type = TW_F32}}},
+          {TW_STEP_GELU},
+          {TW_STEP_ADD, {{residual, TW_PER_ELEMENT, N, TW_S8}}},
+          {TW_STEP_CALL, {{fill, TW_PER_ROW}}, causal, &diagonal},
+      };
+      const tw_epilogue epilogue = {.steps = steps, .step_count = 4};
+      return tw_matmul_strided(a, K, b, N, c, N, M, N, K, TW_S8S8S32 | TW_STEPS | TW_OUTPUT(TW_F32), &epilogue,
+                               tw_cpu_data);
+    }"""
+BAD_LISTS = [
+    "{TW_STEP_ADD}",
+    "{0}",
+    "{TW_STEP_CALL}",
+    "{TW_STEP_ADD, {{c, 5}}}",
+    "{TW_STEP_ADD, {{c, TW_PER_ALL, .type = TW_S4}}}",
+    "{TW_STEP_REQUANTIZE, {{c, TW_PER_ALL}, {c, TW_PER_ALL}}}",
+]
+
+
+def check_step_lists(caller):
+    refused = (
+        f"int32_t bad{number}(void *c) {{ const tw_step step = {step}; return tw_matmul_strided("
+        "c, 1, c, 1, c, 1, 1, 1, 1, TW_F32F32F32 | TW_STEPS, &(tw_epilogue){.steps = &step, 1}, tw_cpu_data); }"
+        for number, step in enumerate(BAD_LISTS)
+    )
+    m, n, k, random = 41, 67, 30, np.random.default_rng(0)
+    a, b, residual = (random.integers(-8, 9, shape, np.int8) for shape in ((m, k), (k, n), (m, n)))
+    scale, fill = (random.random(size, np.float32) / 64 for size in (n, m))
+    out, untouched = np.zeros((m, n), np.float32), np.full(1, 3, np.float32)
+    calls = [Call("layer", [a, b, out, m, n, k, scale, residual, fill])]
+    calls += (Call(f"bad{number}", [untouched]) for number in range(len(BAD_LISTS)))
+    statuses = caller.run(STEP_LIST + "".join(refused), calls)
+    assert [status & 0xFF for status in statuses] == [0, *[1] * len(BAD_LISTS)] and untouched == 3
+    values = applied(a.astype(int) @ b, [("multiply", scale), "gelu", ("add", residual)])
+    assert_close(out, np.where(np.tri(m, n, 2), values, fill[:, None]))
 
 
 def check_rounding_and_unknown_types(caller):

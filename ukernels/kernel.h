@@ -62,8 +62,8 @@ typedef void tw_k_loop(void *tile, const char *lhs, tw_index lhs_row_stride, tw_
                            const char *rhs, tw_index rhs_step_stride, tw_index steps, tw_index rows,
                            tw_index columns, bool accumulate, bool any_order, tw_prefetch_state *prefetch);
 
-// Writes the first rows×columns of a dense height×width tile. Once both are inlined with the same
-// constant size, the tile goes from the K loop to here in registers.
+// Writes the first rows×columns of a dense height×width tile, and may change the tile. Once both are inlined with
+// the same constant size, the tile goes from the K loop to here in registers.
 typedef void tw_epilogue_function(const tw_output *output, uint32_t flags, void *tile, tw_index height, tw_index width,
                          tw_index row, tw_index column, tw_index rows, tw_index columns);
 

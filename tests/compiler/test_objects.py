@@ -113,11 +113,8 @@ def test_arms_unwind_tables_need_no_unwinder():
 @slow
 def test_an_epilogue_step_that_calls_expf_is_refused(tmp_path):
     checkout = Checkout(tmp_path / "checkout")
-    checkout.append(
-        "ukernels/epilogue.yaml",
-        "  grow: {bit: 5, per: all, apply: __builtin_elementwise_exp($x * $operand), real: true}\n",
-    )
-    checkout.scons()
+    checkout.write("mine/epilogue.yaml", "steps: {grow: {apply: __builtin_elementwise_exp($x)}}")
+    checkout.scons("specs=mine")
     checkout.write("f.mlir", source(M=8, N=8, K=8))
     words = ("-m", "tilewright", "compile", "f.mlir", "--cpu", "haswell", "-o")
     checkout.python(*words, "plain.o")

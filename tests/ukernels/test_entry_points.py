@@ -7,7 +7,7 @@ import pytest
 import entry_points
 from entry_points import Caller
 from products import operands
-from tilewright import Target
+from tilewright import Target, link
 from tools import harness
 from tools.harness.batch import baselines
 
@@ -63,6 +63,29 @@ def test_a_long_strided_sum_keeps_growing(caller):
 @pytest.mark.parametrize("caller", CALLERS)
 def test_an_epilogue(caller):
     entry_points.check_epilogue(caller)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("caller", CALLERS)
+def test_lists_of_steps(caller):
+    entry_points.check_step_lists(caller)
+
+
+@pytest.mark.slow
+def test_a_callers_own_step_is_inlined_and_vectorised():
+    caller = Caller(Target("x86_64", cpu="haswell"))
+    source = """
+        __attribute__((noinline)) static void square(void *values, word count, const tw_step_input *at) {
+          for (word i = 0; i < count; ++i) ((float *)values)[i] *= ((float *)values)[i];
+        }
+        void f(void *a, void *b, void *c, word K) {
+          const tw_step steps[] = {{TW_STEP_CALL, .function = square}};
+          tw_matmul_strided(a, K, b, 48, c, 48, 12, 48, K, TW_F32F32F32 | TW_STEPS,
+                            &(tw_epilogue){.steps = steps, 1}, tw_cpu_data);
+        }"""
+    linked = link(caller.compiled(source, "-emit-llvm"), caller.target)
+    assert linked.tiles and "vmulps" in linked.assembly
+    assert not any(word in linked.assembly for word in ("call", "square", "vmulss"))
 
 
 @pytest.mark.parametrize("caller", CALLERS)

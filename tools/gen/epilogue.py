@@ -49,17 +49,17 @@ def values(project: Project, tiles: Sequence[Tile]) -> dict[Element, list[int]]:
 
 def sources(project: Project, tiles: Sequence[Tile]) -> Iterator[Source]:
     widths = values(project, tiles)
-    context = {"project": project} | {
-        each.__name__: each for each in (has_steps, real_of, steps_on, conversions_to)
-    }
-    yield Source("step_table.h", "step_table.h.j2", {**context, "widths": widths})
+    context = {"project": project, "real_of": real_of, "steps_on": steps_on, "conversions_to": conversions_to}
+    yield Source("step_table.h", "step_table.h.j2", context | {"widths": widths})
     for element, counts in widths.items():
         yield Source(
-            f"steps_{element.name}.c", "steps.c.j2", {**context, "element": element, "widths": counts}
+            f"steps_{element.name}.c", "steps.c.j2", context | {"element": element, "widths": counts}
         )
     for name, tile in sorted({tile.epilogue: tile for tile in tiles if tile.epilogue_lanes}.items()):
-        own = {"name": name, "element": tile.product.sum, "lanes": tile.epilogue_lanes}
-        yield Source(f"{name.removeprefix('tw_')}.c", "epilogue.c.j2", context | own)
+        total = tile.product.sum
+        types = {"sum": total, "real": project.elements.get(total.real or ""), "has_steps": has_steps(total)}
+        own = {"project": project, "name": name, "lanes": tile.epilogue_lanes}
+        yield Source(f"{name.removeprefix('tw_')}.c", "epilogue.c.j2", own | types)
 
 
 def describe(project: Project, tiles: Sequence[Tile]) -> dict[str, object]:

@@ -1,6 +1,7 @@
 // What the C library's compiled functions are made from. These are not entry points.
 #include "dense/block.h"
 #include "dense/loops.h"
+#include "epilogue/steps.h"
 
 // A workgroup for a variant of the one kernel in `facts`, once its last four arguments are constants. It calls its
 // packers, so it serves every product that they can bring to the kernel's types. `rhs_size` is that product's.
@@ -29,9 +30,32 @@ void tw_general_packer(char *panels, tw_index panel_stride, const char *from, tw
 }
 
 // Applies any `flags` to sums in memory, whose rows are `width` apart, once its last three arguments are constants.
-void tw_finish_sums(const tw_output *given, uint32_t flags, char *sums, tw_index width, tw_index rows, tw_index columns,
-                    tw_epilogue_function *epilogue, tw_index lanes, tw_index sum_size) {
+// Each call of the epilogue tests the flags and interprets the list, so it takes several vectors if it can.
+void tw_finish_sums(const tw_output *given, uint32_t flags, const char *sums, tw_index width, tw_index rows,
+                    tw_index columns, tw_epilogue_function *epilogue, tw_index lanes, tw_index sum_size) {
+  enum { AT_ONCE = 4, MOST_VECTOR_BYTES = 128 * sizeof(double) };
+  _Alignas(TW_CACHE_LINE) char tile[AT_ONCE * MOST_VECTOR_BYTES];
   tw_output output = *given;
   output.addend = output.partial = NULL;
-  tw_epilogue_from_memory(&output, flags, (tw_place){0}, epilogue, sums, width, rows, columns, lanes, sum_size);
+  flags |= TW_FORM_AT_RUN_TIME;
+  TW_ROLLED
+  for (tw_index row = 0; row < rows; ++row, sums += width * sum_size) {
+    tw_index column = 0;
+    TW_ROLLED
+    for (; column + AT_ONCE * lanes <= columns; column += AT_ONCE * lanes) {
+      __builtin_memcpy(tile, sums + column * sum_size, AT_ONCE * lanes * sum_size);
+      epilogue(&output, flags, tile, 1, AT_ONCE * lanes, row, column, 1, AT_ONCE * lanes);
+    }
+    TW_ROLLED
+    for (; column < columns; column += lanes) {
+      const tw_index count = tw_min(lanes, columns - column);
+      if (count == lanes) {
+        __builtin_memcpy(tile, sums + column * sum_size, lanes * sum_size);
+      } else {
+        TW_ROLLED
+        for (tw_index i = 0; i < count; ++i) __builtin_memcpy(tile + i * sum_size, sums + (column + i) * sum_size, sum_size);
+      }
+      epilogue(&output, flags, tile, 1, lanes, row, column, 1, count);
+    }
+  }
 }

@@ -23,7 +23,7 @@ TW_INLINE bool is_usable(const tw_operand *operand, bool is_needed, uint32_t ele
 uint32_t tw_check_step(uint32_t element, const tw_step *step) {
   const tw_step_facts facts = tw_describe_step(step->kind);
   element = element_in(element, step);
-  bool fits = tw_is_float(element) ? facts.takes_floats : facts.takes_integers;
+  bool fits = tw_can_load(element, element) && (tw_is_float(element) ? facts.takes_floats : facts.takes_integers);
   if (step->kind == TW_STEP_CALL && !step->function) fits = false;
 #define CHECK(i) fits &= is_usable(&step->operands[i], i < facts.operand_count, element);
   FOR_EACH_OPERAND(CHECK)

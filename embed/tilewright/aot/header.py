@@ -47,7 +47,7 @@ def _section(source: Source) -> Iterator[str]:
     interface = source.interface
     function = interface.function
     start = " + acc" if function.fill is None else f" + {function.fill:g}" if function.fill else ""
-    steps = "".join(f", then {step}" for step in interface.steps)
+    steps = "".join(f", then {step}" for step in interface.epilogue.in_words())
     overlap = "may be acc, but overlaps nothing else" if function.fill is None else "overlaps no input"
     yield from _comment(f"{function.op}: result = lhs * rhs{start}{steps}. The result {overlap}.")
     for name, operand in interface.operands.items():
@@ -58,9 +58,11 @@ def _section(source: Source) -> Iterator[str]:
             yield f"//   imported_rhs{shape} of {format.name} in blocks of {block}, by lhs as {activations}"
         else:
             yield f"//   {name}{shape} of {interface.element(name).name}{apart}"
-    for name, element in interface.steps.items():
-        count = interface.static.get("N", "N") if interface.library.flagged[name]["per"] == "column" else 1
-        yield f"//   {name}[{count if 'N' in interface.axes else 1}] of {element.name}"
+    for each in interface.epilogue.parameters:
+        axes = (axis for axis in each.axes if axis in interface.axes)
+        shape = "".join(f"[{interface.static.get(axis, axis)}]" for axis in axes) or "[1]"
+        apart = f", rows {each.name}_stride elements apart" if interface.is_strided(each) else ""
+        yield f"//   {each.name}{shape} of {each.element.name}{apart}"
     yield ""
     yield "// Enough `scratch` for any sizes."
     yield f"#define {_macro(interface.symbol)}_MAX_SCRATCH {source.most_scratch}"

@@ -13,6 +13,7 @@ from tilewright.ops.operation import lacks_precision, safe_depth
 from tilewright.ops.quantized.formats import Format, check_depth, checked_block, look_up_format
 from tilewright.support.errors import InputError
 
+from .epilogue import Epilogue, Input
 from .mlir import Function
 
 _AXES = ("B", "M", "N", "K", "M0", "N0", "K0")
@@ -29,6 +30,7 @@ class Options:
     """What `compile` adds to every function of a file."""
 
     prefix: str = ""
+    # The words of the epilogue.
     steps: tuple[str, ...] = ()
     out_type: str | None = None
     prepacked: bool = False
@@ -73,11 +75,9 @@ class Interface:
         try:
             self.weights = self._weights()
             self.product = self._product()
-            self.steps = self._steps()
-            # The type that the epilogue ends in.
-            *_, value = self.product.sum, *self.steps.values()
-            self.out = self._out(value)
-            self.most_depth = self._most_depth(value)
+            self.epilogue = Epilogue(options.steps, self.product.sum, self.library)
+            self.out = self._out(self.epilogue.value)
+            self.most_depth = self._most_depth(self.epilogue.value)
         except InputError as error:
             self.refuse(str(error))
         for name, operand in reversed(self.operands.items()):
@@ -100,6 +100,9 @@ class Interface:
         is_matrix = len(self.operands[operand].axes) > 1
         is_prepared = operand == "rhs" and (self.options.prepacked or self.weights)
         return self.options.strided and is_matrix and not is_prepared
+
+    def is_strided(self, operand: Input) -> bool:
+        return operand.is_matrix and self.has_stride("result")
 
     def sizes(self, axes: tuple[str, ...] = _AXES) -> list[Parameter]:
         return [Parameter(axis) for axis in self.axes if axis in axes and axis not in self.static]
@@ -131,7 +134,8 @@ class Interface:
             *pointers.values(),
             *self.sizes(),
             *(Parameter(f"{name}_stride") for name in self.operands if self.has_stride(name)),
-            *(_pointer(name, element, True) for name, element in self.steps.items()),
+            *(_pointer(each.name, each.element, True) for each in self.epilogue.parameters),
+            *(Parameter(f"{each.name}_stride") for each in self.epilogue.parameters if self.is_strided(each)),
             Parameter("scratch", "void *"),
             *self.cpu_data,
         ]
@@ -182,16 +186,6 @@ class Interface:
         return self.library.products[
             look_up("types", function.types, self.library.products, f" for {function.op}")
         ]
-
-    def _steps(self) -> dict[str, Element]:
-        """The type of each step's operand, in the order in which the steps apply."""
-        wanted = [look_up("epilogue step", name, self.library.flagged) for name in self.options.steps]
-        steps, value = {}, self.product.sum
-        for name, step in self.library.flagged.items():
-            if name in wanted:
-                value = self.library.elements[value.real] if step["real"] and value.real else value
-                steps[name] = value
-        return steps
 
     def _out(self, value: Element) -> Element:
         name = self.options.out_type or (

@@ -8,6 +8,7 @@ from tilewright.ops.dense.emitter import DONE, Emitter
 from tilewright.ops.dense.planning import why_generic
 from tilewright.ops.operation import Layout, Operation, Sizes
 
+from .epilogue import Input
 from .source import Source
 
 # The prefix of each operand's members in tw_problem.
@@ -42,9 +43,12 @@ class ProblemSource(Source):
             stride = body.product(stride, f"%{operand}_stride" if has_stride else interface.size(axis))
         return {name: x for name, x in found.items() if name in interface.library.structs["tw_problem"]}
 
+    def _pitch(self, operand: Input) -> Value:
+        return f"%{operand.name}_stride" if self.interface.is_strided(operand) else self.interface.size("N")
+
     def problem(self, body: Body) -> dict[str, Value]:
         interface = self.interface
-        problem = self._sizes("BMNK") | {f"epilogue.{step}": f"%{step}" for step in interface.steps}
+        problem = self._sizes("BMNK") | interface.epilogue.members(body, interface.size, self._pitch)
         for operand in interface.operands:
             problem |= self._operand(body, operand)
         if interface.options.prepacked:
@@ -59,7 +63,9 @@ class MatmulSource(ProblemSource):
         interface, function = self.interface, self.interface.function
         rhs = Layout.COLUMNS if function.rhs.axes[-2:] == ("N", "K") else Layout.ROWS
         rhs = Layout.PANELS if interface.options.prepacked else rhs
-        operation = Operation(interface.product, interface.out, self.lhs_layout, rhs, tuple(interface.steps))
+        operation = Operation(
+            interface.product, interface.out, self.lhs_layout, rhs, interface.epilogue.steps
+        )
 
         sizing, body = self.export("_scratch_size", interface.word), self.export("_dispatch")
         self.check_sizes(body, "_dispatch", self.stride_checks(body))

@@ -20,7 +20,7 @@ class QuantizedSource(ProblemSource):
         planners = QuantizedPlanner.of(format, activations, target, interface.out, block=block).levels()
         body, n = self.export("_dispatch"), interface.size("N")
         problem = self.problem(body) | {"rhs": "%imported_rhs"}
-        self.emitter = emitter = Emitter(planners, problem, self.lhs_layout, tuple(interface.steps))
+        self.emitter = emitter = Emitter(planners, problem, self.lhs_layout, interface.epilogue.steps)
         fits = body.compare("sge", emitter.weights_size(body, n), 0)
         self.check_sizes(body, "_dispatch", [fits, *self.stride_checks(body)])
         body.finish_if(body.value("icmp eq ptr %scratch, null"), [f"ret i32 {NO_SCRATCH}"])

@@ -10,6 +10,7 @@ from . import reports_aside
 SUITES: dict[str, str] = {
     # The name of a module with `add_arguments(parser)` and `run(arguments)`, and what it measures.
     "cliffs": "a few hundred awkward shapes, strides and broadcasts, against NumPy",
+    "fused": "a product with an epilogue against the bare product, on the layers of BERT",
     "tiles": "each type's best tile against the peak of its instruction",
     "latency": "the first call, a later process's first call, and small calls beside NumPy's",
     "compile": "the compile command and the code that it makes, against iree-compile",

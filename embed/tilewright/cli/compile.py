@@ -6,6 +6,7 @@ from tilewright.aot import mlir
 from tilewright.aot.interface import Options
 from tilewright.aot.module import Module
 from tilewright.compiler import outputs
+from tilewright.ops.epilogue import text
 from tilewright.support.errors import InputError
 
 from . import backends, options
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_output(parser)
     add = parser.add_argument_group("the C functions").add_argument
     add("--prefix", default="", metavar="TEXT", help="put this before each name")
-    add("--epilogue", action="append", metavar="STEPS", help="any of bias,scale,zero_point,low,high")
+    add("--epilogue", action="append", metavar="STEPS", help="such as bias,gelu or silu,multiply:element")
     add("--out-type", metavar="TYPE", help="store the result as this element type, such as s8")
     add("--prepack-rhs", action="store_true", help="take a rhs that NAME_pack_rhs has packed")
     add("--strided", action="store_true", help="take each matrix's row stride")
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int | None:
     target = options.target(arguments)
-    steps = tuple(" ".join(arguments.epilogue or ()).replace(",", " ").split())
+    steps = text.words(arguments.epilogue or ())
     quantized = arguments.rhs_format, arguments.activations, arguments.block
     if arguments.rhs_format is None and any(each is not None for each in quantized):
         raise InputError("--activations and --block need --rhs-format")

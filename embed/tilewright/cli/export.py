@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--fuse",
         action="append",
         metavar="STEPS",
-        help="compile in this epilogue too: bias,low or bias,scale,s8",
+        help="compile in this epilogue too: bias,gelu or bias,scale,s8",
     )
     group.add_argument("--activations", action="append", help="for quantised weights: s8 (the default),f32")
     group = parser.add_argument_group("for c and ggml")

@@ -12,6 +12,7 @@ import exported
 import tilewright as tw
 from exported import BAD_ARGUMENT, BAD_SIZE, BAD_TYPE, BAD_WEIGHTS, DONE, LIBRARY, NO_SCRATCH, laid_out
 from guarded import guarded
+from step_lists import in_c
 from tilewright.bench.c_library import Matrix, matrix
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.quantized.formats import formats
@@ -29,7 +30,7 @@ class Arguments(ctypes.Structure):
         ("flags", c_uint32),
         *((name, c_ssize_t) for name in "mnk"),
         *(("lhs", Matrix), ("weights", c_void_p), ("block", c_ssize_t)),
-        *(("out", c_void_p), ("out_stride", c_ssize_t), ("threads", c_ssize_t)),
+        *(("out", c_void_p), ("out_stride", c_ssize_t), ("threads", c_ssize_t), ("epilogue", c_void_p)),
     )
 
 
@@ -100,6 +101,18 @@ def test_products_with_threads_and_in_parts(name, activations):
             assert np.array_equal(wide[:, 3:], expected) and np.isnan(wide[:, :3]).all()
         tile = planned_tile(format, activations, Sizes(m, n, k)).encode() if m else None
         assert library.tw_qgemm_tile(given) == tile
+
+
+@pytest.mark.parametrize("shape", SHAPES[:4], ids=str)
+def test_an_epilogue_gives_the_bits_of_matmul(shape):
+    library, format, random, (m, n, k) = load(), FORMATS["Q4_K"], np.random.default_rng(0), shape
+    rows, panels = imported(library, format, n, k)
+    a, gate, out = (guarded(random.standard_normal(each, np.float32)) for each in ((m, k), (m, n), (m, n)))
+    epilogue = in_c(steps := ["silu", ("multiply", gate)])
+    given = arguments(format, "s8", a, panels, out)
+    given.flags, given.epilogue = given.flags | LIBRARY.constants["TW_STEPS"], epilogue.ctypes.data
+    assert library.tw_qgemm(given) == DONE
+    assert np.array_equal(out, tw.matmul(a, tw.import_rhs(rows, "Q4_K", activations="s8"), epilogue=steps))
 
 
 @pytest.mark.parametrize("block", [32, 128])

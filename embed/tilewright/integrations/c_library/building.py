@@ -15,12 +15,13 @@ from tilewright.machine import host
 from tilewright.machine.target import Target
 
 from . import compiling
+from .epilogues import Epilogues
 from .gemm import Gemm
 from .machines import Machines
 from .quantized import Quantized
 from .selection import Selection
 
-_OPERATIONS = (Gemm, Quantized)
+_OPERATIONS = (Gemm, Quantized, Epilogues)
 _OLDEST_GLIBC = "2.28"
 _COMPILE = (
     "-c -O2 -g0 -I. -Iinclude -std=gnu11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing"

@@ -1,7 +1,7 @@
 """The dense part of the library: its compiled functions, and the tables that src/gemm_code.c reads."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.compiler import ir
@@ -9,20 +9,21 @@ from tilewright.library import GENERIC, Element, Product, Tile, library_for
 from tilewright.ops.dense.planning import DensePlanner, kernel_addresses, kernels_for, packer
 from tilewright.ops.dense.products import matmul_product
 from tilewright.ops.epilogue import forms
-from tilewright.ops.operation import lacks_precision, safe_depth
+from tilewright.ops.operation import safe_depth
 from tilewright.ops.planner import Kernel
 from tilewright.support.errors import InputError
 
 from .compiling import Unit
-from .gemm_plans import Reach, Variant, choose
+from .epilogues import fused_lists, second_pass
+from .gemm_plans import Epilogue, Reach, Variant, choose
 from .initialisers import array, initialiser, macros
 from .machines import Machines
-from .selection import Fusion, Selection
+from .selection import Selection, stored_as
 
 # In place of a variant's bits, for a workgroup that tests them at run time.
 _GENERAL = -1
 # The commonest epilogue, a bias and ReLU, is fused into this product unasked.
-_LAYER, _LAYER_STEPS = "f32f32f32", frozenset({"bias", "low"})
+_LAYER, _LAYER_STEPS = "f32f32f32", ("bias", "low")
 
 
 class Gemm:
@@ -37,7 +38,7 @@ class Gemm:
         self._declarations: list[str] = []
         self._facts: dict[str, int] = {}
         self._workgroups: dict[Tile, dict[str, object]] = {}
-        self._kernel_count = 0
+        self._kernel_count, self._lists = 0, fused_lists(selection, machines.target)
         # Those that differ only in their output share all their code.
         summing = {
             each: matmul_product(each.lhs.name, each.rhs.name, each.sum.name, machines.target)
@@ -45,7 +46,9 @@ class Gemm:
         }
         families = list(dict.fromkeys(summing.values()))
         for fusion in selection.fusions:
-            if not any(self._may_fuse(each, fusion) for each in products):
+            if not any(fusion.on(each, self._library) for each in products):
+                # This raises the cause, if that lies in the steps.
+                fusion.steps.on(products[0].sum, self._library)
                 out = fusion.out or products[0].out
                 raise InputError(f"--fuse: none of these products can store {out.name} after those steps")
         reaches = {each: Reach(machines, each, selection.sample) for each in families}
@@ -60,31 +63,23 @@ class Gemm:
             array("family families", rows, terminated=False),
             array("const product_entry products", entries),
             macros(KERNEL_COUNT=self._kernel_count),
-            self._steps(),
         ]
         blas = macros(**{f"HAS_{each.name.upper()}": 1 for each in products})
         self.tables = {"gemm_tables.h": "".join(gemm), "blas_tables.h": blas}
         self.units = list(self._units.values())
 
     def _choose(self, reaches: Mapping[Product, Reach], selection: Selection) -> set[Variant]:
-        none = frozenset[str]()
-        usual = {(reach, (out, none)) for each, reach in reaches.items() for out in (each.sum, each.out)}
+        usual: set[tuple[Reach, Epilogue]] = {
+            (reach, (out, ())) for each, reach in reaches.items() for out in (each.sum, each.out)
+        }
         usual |= {(reach, (each.out, _LAYER_STEPS)) for each, reach in reaches.items() if each.name == _LAYER}
         chosen = choose(usual, selection.variants, self._library)
         for fusion in selection.fusions:
-            fit = (each for each in reaches if self._may_fuse(each, fusion))
-            fused = {(reaches[each], (fusion.out or each.out, fusion.steps)) for each in fit}
+            fused = {
+                (reach, own) for each, reach in reaches.items() if (own := fusion.on(each, self._library))
+            }
             chosen |= choose(fused, selection.variants, self._library)
         return chosen
-
-    def _steps(self) -> str:
-        steps = self._library.flagged
-        flags = (steps[name]["flag"] for name in self._library.structs["tw_epilogue"] if name in steps)
-        return array("const uint32_t step_flags", flags, terminated=False) + macros(
-            ALL_STEPS=sum(step["flag"] for step in steps.values()),
-            REAL_STEPS=sum(step["flag"] for step in steps.values() if step["real"]),
-            COLUMN_STEPS=sum(step["flag"] for step in steps.values() if step["per"] == "column"),
-        )
 
     def _array(self, kind: str, rows: Sequence[object], *, terminated: bool = True) -> str:
         name = f"list{len(self._declarations)}"
@@ -100,18 +95,6 @@ class Gemm:
             self._declarations.append(f"{kind} {name};\n")
         return name
 
-    def _value(self, product: Product, steps: Iterable[str]) -> Element:
-        """What these steps leave of the sums."""
-        is_real = any(self._library.flagged[name]["real"] for name in steps)
-        return self._library.elements[product.sum.real] if is_real and product.sum.real else product.sum
-
-    def _may_fuse(self, product: Product, fusion: Fusion) -> bool:
-        return (fusion.out or product.out) in self._stored_as(self._value(product, fusion.steps))
-
-    def _stored_as(self, value: Element) -> list[Element]:
-        outs = (self._library.elements[name] for name in (value.name, *value.to))
-        return [out for out in outs if not lacks_precision(value, out)]
-
     def _family(self, product: Product, tiles: set[Tile]) -> dict[str, object]:
         machines = self._machines
         # A CPU with no tile of its own has the generic ones.
@@ -120,18 +103,19 @@ class Gemm:
         planner = replace(DensePlanner.of(product, machines.greatest), kernels=kernels)
         rows = [self._kernel(planner, each) for each in kernels]
         self._kernel_count += len(rows)
-        scaled = self._value(product, self._library.flagged)
+        scaled = forms.value_after(self._library.flagged, product.sum, self._library)
         return {
             "numbers": planner._numbers,
             "kernels": self._array("kernel_entry", rows),
             "sum_code": product.sum.code,
+            "real_code": scaled.code,
             "may_transpose": product.lhs == product.rhs,
             "outputs": self._array("output_entry", [*self._outputs(product, product.sum)]),
             "scaled_outputs": self._array("output_entry", [*self._outputs(product, scaled)]),
         }
 
     def _outputs(self, product: Product, value: Element) -> Iterator[object]:
-        for out in self._stored_as(value):
+        for out in stored_as(value, self._library):
             # Integer sums that go straight to a float must not have wrapped.
             may_wrap = value.kind != "float" and out.kind == "float"
             yield out.code, out.size, safe_depth(product) if may_wrap else "INTPTR_MAX"
@@ -156,23 +140,26 @@ class Gemm:
 
     def _shared(self, planner: DensePlanner) -> dict[str, object]:
         """The workgroups of the planner's one kernel."""
-        (kernel,), outs = planner.kernels, {each.code: each for each in self._library.elements.values()}
+        (kernel,) = planner.kernels
 
-        def workgroup(suffix: str, bits: int, flags: int) -> str:
-            module = ir.Module(planner.target)
-            facts = replace(planner, out=outs[flags >> self._library.output_shift]).facts(module)
-            constants = (
-                facts,
-                module.constant("tw_kernel_code", kernel_addresses(module, kernel)),
+        def entry(variant: Variant) -> tuple[str, int, int]:
+            """Its flags have the library's number for its list, where its code has that of its own module."""
+            module, (_, bits, out, steps) = ir.Module(planner.target), variant
+            listed, own = forms.listed(steps), replace(planner, out=out)
+            flags = forms.flags(steps, out, self._library) | (self._lists.index(listed) + 1 if listed else 0)
+            code = module.constant("tw_kernel_code", kernel_addresses(module, kernel))
+            constants = own.facts(module), code, bits, own.flags(module, steps)
+            suffix = "general" if bits == _GENERAL else f"{bits:x}_{flags:x}"
+            name = f"{kernel.tile.name.removeprefix('tw_')}_{suffix}"
+            return (
+                self._define(module, "shared_workgroup", name, "tw_shared_workgroup", *constants),
                 bits,
                 flags,
             )
-            name = f"{kernel.tile.name.removeprefix('tw_')}_{suffix}"
-            return self._define(module, "shared_workgroup", name, "tw_shared_workgroup", *constants)
 
-        own = sorted((bits, flags) for tile, bits, flags in self._variants if tile == kernel.tile)
-        entries = [(workgroup(f"{bits:x}_{flags:x}", bits, flags), bits, flags) for bits, flags in own]
-        general = workgroup("general", _GENERAL, forms.flags((), planner.out, self._library))
+        own = (each for each in self._variants if each.tile == kernel.tile)
+        entries = [entry(each) for each in sorted(own, key=str)]
+        general, _, _ = entry(Variant(kernel.tile, _GENERAL, planner.out, ()))
         return {"variants": self._array("variant_entry", entries), "general": general}
 
     def _packer(self, planner: DensePlanner, side: str) -> str:
@@ -188,14 +175,10 @@ class Gemm:
         )
 
     def _finish(self, planner: DensePlanner) -> str:
-        """The epilogue. It tests its flags for each vector, so it takes two of the kernel's if it can."""
-        tile, total, module = planner.kernels[0].tile, planner.product.sum, ir.Module(planner.target)
-        if planner.kernels[0].along_k:
+        (kernel,), total = planner.kernels, planner.product.sum
+        if kernel.along_k:
             return "NULL"
-        symbols = {f"tw_epilogue_{total.name}x{lanes}": lanes for lanes in range(1, 2 * tile.atom[1] + 1)}
-        *_, symbol = filter(self._library.piece_of.__contains__, symbols)
-        name, constants = (
-            f"finish_{total.name}_{tile.isa}",
-            (module.address(symbol), symbols[symbol], total.size),
-        )
-        return self._define(module, "finish_function", name, "tw_finish_sums", *constants)
+        if (name := f"tw_code_finish_{total.name}_{kernel.tile.isa}") not in self._units:
+            self._units[name] = second_pass(name, kernel.tile, total, planner.target)
+            self._declarations.append(f"finish_function {name};\n")
+        return name

@@ -17,6 +17,7 @@ from tilewright.ops.dense.cases import BLAS_PRODUCTS
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.dense.products import targets_of
 from tilewright.ops.epilogue import forms
+from tilewright.ops.epilogue.forms import Step
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Kernel
 from tilewright.runtime import native
@@ -49,7 +50,7 @@ _STREAMING_WEIGHT = 4
 Request = tuple[Sizes, Layout, Layout]
 Sample = Callable[[], Counter[Request]]
 # The output's type and the steps.
-Epilogue = tuple[Element, frozenset[str]]
+Epilogue = tuple[Element, tuple[str | Step, ...]]
 
 
 class Variant(NamedTuple):
@@ -57,7 +58,8 @@ class Variant(NamedTuple):
 
     tile: Tile
     bits: int
-    flags: int
+    out: Element
+    steps: tuple[str | Step, ...]
 
 
 @functools.cache
@@ -107,7 +109,7 @@ class Reach:
         """How common each is, on the core where it is commonest."""
         request, weights = self._planners[0].request, self._sample()
         structs = [Struct.of("tw_request", request(*each, 1, False)) for each in weights]
-        weight = _EPILOGUE_DISCOUNT if epilogue == (self.product.sum, frozenset()) else 1
+        weight = _EPILOGUE_DISCOUNT if epilogue == (self.product.sum, ()) else 1
         weight *= _BLAS_WEIGHT if self.product.name in BLAS_PRODUCTS else 1
         asked = [
             (each.ctypes.data, weight * count) for each, count in zip(structs, weights.values(), strict=True)
@@ -126,15 +128,12 @@ def _count(
     for request, weight in requests:
         function(plan, request, planner.native_facts)
         counts[plan[place]] += weight
-    limit, flags = (
-        1 << planner.library.constants["TW_KERNEL_SHIFT"],
-        forms.flags(epilogue[1], planner.out, planner.library),
-    )
+    limit = 1 << planner.library.constants["TW_KERNEL_SHIFT"]
     found, streams = Counter[Variant](), planner.library.constants["TW_STREAMING_KERNEL"]
     for variant, count in counts.items():
         kernel = planner.kernels[variant // limit]
         weight = _DOT_WEIGHT if kernel.along_k else _STREAMING_WEIGHT if variant & streams else 1
-        found[Variant(kernel.tile, variant % limit, flags)] = count * weight
+        found[Variant(kernel.tile, variant % limit, *epilogue)] = count * weight
     return found
 
 
@@ -143,11 +142,17 @@ def choose(wanted: Iterable[tuple[Reach, Epilogue]], most: int, library: Library
     counts = [(reach, reach.variants(epilogue)) for reach, epilogue in wanted if most]
     total = sum((own for _, own in counts), Counter[Variant]())
 
-    def rank(variant: Variant) -> tuple[float, str, int, int]:
+    def rank(variant: Variant) -> tuple[float, str, int, int, str]:
         twin = variant._replace(bits=variant.bits ^ prefetch)
         is_commoner = (total[variant], twin.bits) > (total[twin], variant.bits)
         gain = total[variant] + total[twin] if is_commoner else total[variant] / _TWIN_DISCOUNT
-        return -gain, variant.tile.name, variant.bits, variant.flags
+        return (
+            -gain,
+            variant.tile.name,
+            variant.bits,
+            forms.flags(variant.steps, variant.out, library),
+            str(variant.steps),
+        )
 
     prefetch = library.constants["TW_PREFETCHES_STEPS"]
     chosen = {*sorted(total, key=rank)[:most]}

@@ -10,6 +10,7 @@ from tilewright.ops.quantized.formats import Format
 from tilewright.ops.quantized.planning import QuantizedPlanner, families
 
 from .compiling import Unit
+from .epilogues import second_pass
 from .initialisers import array, initialiser
 from .machines import Machines
 from .selection import Selection
@@ -77,7 +78,16 @@ class Quantized:
             "numbers": planner._numbers,
             "facts": self._array("const tw_kernel_facts *", facts),
             "variants": self._array("variant", [self._variant(planner, each) for each in planner.kernels]),
+            "finish": self._finish(planner),
         }
+
+    def _finish(self, planner: QuantizedPlanner) -> str:
+        tile = planner.kernels[0].tile
+        declaration = f"finish_function {(name := f'tw_code_finish_quantized_{tile.isa}')};\n"
+        if declaration not in self._declarations:
+            self.units.append(second_pass(name, tile, planner.product.sum, planner.target))
+            self._declarations.append(declaration)
+        return name
 
     def _variant(self, planner: QuantizedPlanner, kernel: Kernel) -> tuple[str, str]:
         """Unlike the planner's own workgroups, it is told the core and the block when it runs."""

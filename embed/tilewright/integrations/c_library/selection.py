@@ -5,6 +5,9 @@ from typing import NamedTuple, Self
 
 from tilewright.library import Element, Library, Product
 from tilewright.machine.architectures import look_up
+from tilewright.ops.epilogue import forms, text
+from tilewright.ops.epilogue.forms import Step
+from tilewright.ops.operation import lacks_precision
 from tilewright.ops.quantized.formats import Format, formats, look_up_format
 from tilewright.support.errors import InputError
 
@@ -14,21 +17,46 @@ from .gemm_plans import Sample, general_sample
 _ACTIVATIONS = ("s8", "f32")
 
 
-class Fusion(NamedTuple):
-    """An epilogue that is compiled into variants."""
+class Fused(NamedTuple):
+    """An epilogue that is compiled into the variants of one product."""
 
-    steps: frozenset[str] = frozenset()
+    out: Element
+    steps: tuple[str | Step, ...] = ()
+
+
+def stored_as(value: Element, library: Library) -> list[Element]:
+    outs = (library.elements[name] for name in (value.name, *value.to))
+    return [out for out in outs if not lacks_precision(value, out)]
+
+
+class Fusion(NamedTuple):
+    """What one `--fuse` asks for."""
+
+    steps: text.Parsed
     # None for each product's own.
     out: Element | None = None
 
     @classmethod
-    def parse(cls, text: str, library: Library) -> Self:
-        known = [*library.flagged, *library.elements]
-        names = {look_up("epilogue step or output type", name.strip(), known) for name in text.split(",")}
-        outs = [library.elements[name] for name in names if name in library.elements]
+    def parse(cls, option: str, library: Library) -> Self:
+        known, steps, outs = [*library.flagged, *library.steps, *library.elements], [], set()
+        for word in option.split(","):
+            name = look_up("epilogue step or output type", word.partition(":")[0].strip(), known)
+            if name in library.elements:
+                outs.add(library.elements[name])
+            else:
+                steps.append(word.strip())
         if len(outs) > 1:
-            raise InputError(f"--fuse {text}: name one output type; give --fuse again for another")
-        return cls(frozenset(names.intersection(library.flagged)), *outs)
+            raise InputError(f"--fuse {option}: name one output type; give --fuse again for another")
+        return cls(text.parse(steps, library), *outs)
+
+    def on(self, product: Product, library: Library) -> Fused | None:
+        """None if the product cannot take it."""
+        try:
+            fused = Fused(self.out or product.out, self.steps.on(product.sum, library))
+        except InputError:
+            return None
+        value = forms.value_after(fused.steps, product.sum, library)
+        return fused if fused.out in stored_as(value, library) else None
 
 
 def _names(options: Sequence[str]) -> list[str]:
@@ -71,5 +99,5 @@ class Selection(NamedTuple):
         if activations and not chosen:
             raise InputError("--activations is for quantised weights; name some with --formats")
         kinds = sorted({look_up("type of activations", name, _ACTIVATIONS) for name in _names(activations)})
-        fused = [Fusion.parse(text, library) for text in fusions]
+        fused = [Fusion.parse(option, library) for option in fusions]
         return cls(products, fused, variants, chosen, kinds or _ACTIVATIONS[:1])

@@ -75,6 +75,11 @@ def operand_types(value: Element, library: Library) -> list[Element]:
     return [library.elements[name] for name in library.step_values[value.name]["operands"]]
 
 
+def saturated(number: float, element: Element) -> float:
+    """Within the range of a type of integer sums."""
+    return min(max(number, -element.largest), element.largest - 1)
+
+
 def value_after(steps: Steps, total: Element, library: Library) -> Element:
     """The type that the epilogue ends in."""
     steps = tuple(steps)

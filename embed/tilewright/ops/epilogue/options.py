@@ -92,15 +92,11 @@ def _bounds(clamp: Any) -> dict[str, float]:
     return bounds
 
 
-def _saturated(number: float, element: Element) -> float:
-    return min(max(number, -element.largest), element.largest - 1)
-
-
 def _constant(name: str, number: float, element: Element) -> Any:
     if element.kind == "float":
         with np.errstate(over="ignore"):
             return dtype_of(element).type(number)
-    within = _saturated(number, element)
+    within = forms.saturated(number, element)
     if name in _BOUNDS and within != int(within):
         raise ValueError(f"clamp has the bound {number}, but the sums are integers")
     if name not in _BOUNDS and number != int(within):
@@ -178,7 +174,7 @@ def _typed_operands(step: Typed, given: tuple[Any, ...], shape: tuple[int, ...])
         elif value is None:
             default = float(facts["defaults"][operand])
             yield _constant(
-                name, default if element.kind == "float" else _saturated(default, element), element
+                name, default if element.kind == "float" else forms.saturated(default, element), element
             )
         else:
             yield _constant(name, value if isinstance(value, float) else _number(name, value), element)

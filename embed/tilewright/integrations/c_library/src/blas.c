@@ -73,7 +73,7 @@ static void multiply(const routine *routine, const call *x) {
   job.scaling = x->alpha == 1 && (x->beta == 0 || x->beta == 1) ? NULL : &scaling;
   job.weights_kernel = -1;
   job.problem = (tw_problem){.m = x->n, .n = x->m, .k = x->k, .batch = 1};
-  const int32_t refusal = tw_find_types(&job.types, routine->product);
+  const int32_t refusal = tw_find_types(&job.types, routine->product, NULL);
   if (!refusal && tw_run_gemm(&job, tw_threads())) return;
   // BLAS has no way to say so, and going on would give wrong numbers.
   fprintf(stderr, "tilewright: %s: %s\n", routine->c_name, tw_status_text(refusal ?: TW_NO_SCRATCH));

@@ -34,7 +34,7 @@ static int32_t read_arguments(gemm_job *job, const tw_gemm_args *args) {
   const tw_index m = args->m, n = args->n, k = args->k, count = batch.count;
   job->problem = (tw_problem){.m = m, .n = n, .k = k, .batch = count};
   job->addend = (matrix){0}, job->weights_kernel = -1, job->scaling = NULL;
-  TRY(tw_find_types(&job->types, args->flags));
+  TRY(tw_find_types(&job->types, args->flags, args->epilogue));
   const tw_facts *sizes = &job->types.family->numbers;
   const tw_gemm_input out = {args->out.data, args->out.row_stride, args->out.column_stride};
   TRY(read_matrix(&job->lhs, args->lhs, batch.lhs_stride, m, k, count, sizes->lhs_size));
@@ -46,7 +46,7 @@ static int32_t read_arguments(gemm_job *job, const tw_gemm_args *args) {
   }
   if (k > job->types.most_depth) return TW_BAD_SIZE;
   if (is_empty(job)) return TW_DONE;
-  TRY(tw_copy_steps(&job->problem.epilogue, args->epilogue, args->flags));
+  TRY(tw_copy_steps(&job->problem.epilogue, args->epilogue, args->flags, job->out.data));
   const bool overlaps = may_overlap_itself(job->out, &job->problem, job->types.out_size) || overwrites_input(job);
   return overlaps ? TW_BAD_ARGUMENT : TW_DONE;
 }

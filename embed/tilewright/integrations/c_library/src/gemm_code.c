@@ -47,27 +47,23 @@ static void start(void) {
   }
 }
 
-int32_t tw_find_types(gemm_types *types, uint32_t flags) {
+int32_t tw_find_types(gemm_types *types, uint32_t flags, const tw_epilogue *epilogue) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, start);
   if (!is_supported) return TW_BAD_CPU;
   const product_entry *product = products;
   while (product->family && product->code != (flags & TW_TYPE_MASK)) ++product;
-  const uint32_t steps = flags & ALL_STEPS, out_code = TW_OUTPUT_OF(flags);
+  const uint32_t steps = flags & TW_EPILOGUE_MASK, out_code = TW_OUTPUT_OF(flags);
   if (!product->family || flags != (product->code | steps | TW_OUTPUT(out_code))) return TW_BAD_TYPE;
   const family *family = product->family;
-  const output_entry *out = steps & REAL_STEPS ? family->scaled_outputs : family->outputs;
+  epilogue_facts facts;
+  const int32_t refusal = tw_describe_epilogue(&facts, family->sum_code, family->real_code, flags, epilogue);
+  if (refusal) return refusal;
+  const output_entry *out = facts.value == family->sum_code ? family->outputs : family->scaled_outputs;
   while (out->size && out->code != (out_code ?: product->out_code)) ++out;
-  *types = (gemm_types){family, steps | TW_OUTPUT(out->code), out->size, out->most_depth, steps & COLUMN_STEPS};
+  *types = (gemm_types){family, facts.flags | TW_OUTPUT(out->code), out->size, out->most_depth, facts.column_steps,
+                        facts.follows_rows};
   return out->size ? TW_DONE : TW_BAD_TYPE;
-}
-
-int32_t tw_copy_steps(tw_epilogue *to, const tw_epilogue *from, uint32_t flags) {
-  for (tw_index step = 0; flags & ALL_STEPS && step < TW_COUNT(step_flags); ++step) {
-    if (!(flags & step_flags[step])) continue;
-    if (!from || !(((const void **)to)[step] = ((const void *const *)from)[step])) return TW_BAD_ARGUMENT;
-  }
-  return TW_DONE;
 }
 
 tw_index tw_kernel_for_weights(const kernel_set *set, tw_index n) {

@@ -3,15 +3,12 @@
 #define TW_GEMM_CODE_H
 
 #include "dense/loops.h"
+#include "epilogue.h"
 #include "machine.h"
 
 // tw_shared_workgroup, for one kernel.
 typedef void shared_workgroup(const tw_problem *, tw_index id, tw_index count, char *scratch, tw_packer *pack_lhs,
                               tw_packer *pack_rhs, tw_index rhs_size, tw_index variant);
-
-// tw_finish_sums, for one type and width of vectors.
-typedef void finish_function(const tw_output *, uint32_t flags, char *sums, tw_index width, tw_index rows,
-                             tw_index columns);
 
 // Each list ends with a row of zeros.
 typedef struct {
@@ -47,7 +44,7 @@ typedef struct {
 typedef struct {
   tw_facts numbers;
   const kernel_entry *kernels;
-  uint32_t sum_code;
+  uint32_t sum_code, real_code;  // the second is what a scale makes of the sums
   bool may_transpose;
   const output_entry *outputs, *scaled_outputs;
 
@@ -60,12 +57,12 @@ typedef struct {
   const family *family;
   uint32_t flags;  // as a kernel takes them
   tw_index out_size, most_depth;
-  uint32_t column_steps;  // those of the flags that have an operand for each column
+  uint32_t column_steps;  // these two are as in epilogue_facts
+  bool follows_rows;
 } gemm_types;
 
-// These return a status.
-int32_t tw_find_types(gemm_types *, uint32_t flags);
-int32_t tw_copy_steps(tw_epilogue *to, const tw_epilogue *from, uint32_t flags);
+// Returns a status. Only a list is read from the epilogue.
+int32_t tw_find_types(gemm_types *, uint32_t flags, const tw_epilogue *);
 
 // The place of the one whose panels weights are packed into.
 tw_index tw_kernel_for_weights(const kernel_set *, tw_index n);

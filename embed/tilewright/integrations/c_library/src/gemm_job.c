@@ -20,7 +20,7 @@ static matrix transposed(matrix x) { return (matrix){x.data, x.across, x.down, x
 static void fold_into_rows(gemm_job *job) {
   tw_problem *p = &job->problem;
   matrix *const others[] = {&job->lhs, &job->addend, &job->out};
-  if (p->batch == 1 || job->rhs.next) return;
+  if (p->batch == 1 || job->rhs.next || job->types.follows_rows) return;
   for (tw_index i = 0; p->m > 1 && i < TW_COUNT(others); ++i) {
     if (others[i]->next != p->m * others[i]->down) return;
   }
@@ -80,8 +80,7 @@ static void add_stage(gemm_job *job, const gemm_code *code) {
   p->out_stride_m = width * size, p->out_stride_batch = sums * size;
   job->items = tw_item_count(blocks, p->m, p->n, p->batch);
   job->stage_offset = tw_round_up(job->scratch, TW_CACHE_LINE);
-  // The epilogue reads whole vectors.
-  job->scratch = job->stage_offset + blocks->item_batch * sums * size + TW_CACHE_LINE;
+  job->scratch = job->stage_offset + blocks->item_batch * sums * size;
 }
 
 void tw_plan_gemm(gemm_job *job, tw_index threads) {
@@ -140,11 +139,11 @@ static void copy(matrix to, matrix source, tw_index rows, tw_index columns, tw_i
   copy_elements(to, source, rows, columns, 8);
 }
 
-static void apply_epilogue(const gemm_job *job, matrix out, matrix sums, tw_index column, tw_index rows,
-                           tw_index columns) {
-  const tw_output output = {
-      .out = out.data, .out_stride = out.down, .epilogue = job->problem.epilogue, .first_column = column};
-  job->types.family->finish(&output, job->types.flags, sums.data, sums.down / sums.across, rows, columns);
+// `at` has the place of the sums in the product, and their size.
+static void apply_epilogue(const gemm_job *job, matrix out, matrix sums, tw_item at) {
+  const tw_output output = {.out = out.data, .out_stride = out.down, .epilogue = job->problem.epilogue,
+                            .batch = at.first, .first_row = at.row, .first_column = at.column};
+  job->types.family->finish(&output, job->types.flags, sums.data, sums.down / sums.across, at.rows, at.columns);
 }
 
 // Copies go by squares of this size, whose lines on both sides stay in L1.
@@ -153,6 +152,7 @@ enum { SQUARE = 32 };
   for (tw_index i = 0, rows; (rows = tw_min(item.rows - i, SQUARE)) > 0; i += SQUARE) \
     for (tw_index j = 0, columns; (columns = tw_min(item.columns - j, SQUARE)) > 0; j += SQUARE)
 
+// Of the item's first product.
 static void finish(const gemm_job *job, matrix out, matrix sums, tw_item item) {
   const tw_index size = job->types.out_size;
   if (job->scaling) {
@@ -160,12 +160,13 @@ static void finish(const gemm_job *job, matrix out, matrix sums, tw_item item) {
       job->scaling->apply(job->scaling, from(out, 0, i, 0).data, out.across, from(sums, 0, i, 0).data, item.columns);
     }
   } else if (has_rows(out, &job->problem, size)) {
-    apply_epilogue(job, out, sums, item.column, item.rows, item.columns);
+    apply_epilogue(job, out, sums, item);
   } else {
     double room[SQUARE * SQUARE];
     const matrix results = {(char *)room, SQUARE * size, size};
     FOR_EACH_SQUARE(item) {
-      if (!keeps_sums(job)) apply_epilogue(job, results, from(sums, 0, i, j), item.column + j, rows, columns);
+      const tw_item square = {item.first, item.end, item.row + i, item.column + j, rows, columns};
+      if (!keeps_sums(job)) apply_epilogue(job, results, from(sums, 0, i, j), square);
       copy(from(out, 0, i, j), keeps_sums(job) ? from(sums, 0, i, j) : results, rows, columns, size);
     }
   }
@@ -188,8 +189,8 @@ static void multiply_staged(const gemm_job *job, tw_index id, tw_index count, ch
       }
     }
     multiply(job, &p, number, job->items, scratch);
-    for (tw_index index = item.first; index < item.end; ++index) {
-      finish(job, from(job->out, index, item.row, item.column), from(stage, index - item.first, 0, 0), item);
+    for (tw_index index = 0; item.first < item.end; ++index, ++item.first) {
+      finish(job, from(job->out, item.first, item.row, item.column), from(stage, index, 0, 0), item);
     }
   }
 }

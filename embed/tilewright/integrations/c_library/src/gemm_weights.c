@@ -14,9 +14,14 @@ static tw_index column_bytes(const tw_kernel_facts *kernel, tw_index k) {
   return tw_round_up(k, kernel->k0) * kernel->rhs_size;
 }
 
+// A product's flags serve, though its list of steps is not at hand.
+static int32_t find_types(gemm_types *types, uint32_t flags) {
+  return tw_find_types(types, flags & TW_STEPS ? flags & TW_TYPE_MASK : flags, NULL);
+}
+
 TW_PUBLIC tw_index tw_gemm_weights_size(uint32_t flags, tw_index n, tw_index k) {
   gemm_types types;
-  if (tw_find_types(&types, flags) || (n | k) < 0 || tw_times(n ?: 1, k ?: 1) >= TW_COUNTLESS >> 12) return 0;
+  if (find_types(&types, flags) || (n | k) < 0 || tw_times(n ?: 1, k ?: 1) >= TW_COUNTLESS >> 12) return 0;
   const kernel_set *set = &types.family->set;
   const tw_kernel_facts *kernel = &set->facts.kernels[tw_kernel_for_weights(set, n)];
   return sizeof(header) + TW_CACHE_LINE + tw_round_up(n, kernel->n0) * column_bytes(kernel, k);
@@ -28,7 +33,7 @@ TW_PUBLIC int32_t tw_gemm_pack_weights(uint32_t flags, tw_index n, tw_index k, c
   gemm_types types;
   matrix x;
   const int32_t status =
-      tw_find_types(&types, flags) ?: read_matrix(&x, *rhs, 0, k, n, 1, types.family->numbers.rhs_size);
+      find_types(&types, flags) ?: read_matrix(&x, *rhs, 0, k, n, 1, types.family->numbers.rhs_size);
   if (status) return status;
   const tw_index needed = tw_gemm_weights_size(flags, n, k);
   if (!needed || weights_size < needed) return TW_BAD_SIZE;

@@ -23,6 +23,7 @@ typedef struct {
   tw_facts numbers;
   const tw_kernel_facts *const *facts;  // for each core
   const variant *variants;
+  finish_function *finish;
 } tile_set;
 
 tw_planner tw_plan_quantized;
@@ -47,8 +48,9 @@ static int32_t find_tiles(const tile_set **found, uint32_t flags, uint32_t mask)
   return TW_BAD_TYPE;
 }
 
-// The activations' type does not matter to weights, so a product's flags serve as a format.
-static int32_t find_format(const tile_set **found, uint32_t format) { return find_tiles(found, format, ~TW_TYPE_MASK); }
+// The activations' type and the epilogue do not matter to weights, so a product's flags serve as a format.
+#define FORMAT_BITS ~(TW_TYPE_MASK | TW_EPILOGUE_MASK)
+static int32_t find_format(const tile_set **found, uint32_t format) { return find_tiles(found, format, FORMAT_BITS); }
 
 TW_PUBLIC tw_index tw_qgemm_weights_size(uint32_t format, tw_index n, tw_index k, tw_index block) {
   const tile_set *set;
@@ -105,6 +107,8 @@ typedef struct {
   tw_plan plan;
   const variant *variant;  // null if the output is empty
   tw_index block;
+  epilogue_facts epilogue;
+  finish_function *finish;
 } quantized_job;
 
 // With `threads` of 0, as many as the arguments allow.
@@ -113,7 +117,8 @@ static int32_t prepare(quantized_job *job, const tw_qgemm_args *args, tw_index t
   const tw_index m = args->m, n = args->n, k = args->k;
   const tile_set *set;
   matrix lhs, out;
-  TRY(find_tiles(&set, args->flags, UINT32_MAX));
+  TRY(find_tiles(&set, args->flags, ~TW_EPILOGUE_MASK));
+  TRY(tw_describe_epilogue(&job->epilogue, TW_F32, TW_F32, args->flags, args->epilogue));
   TRY(read_matrix(&lhs, args->lhs, 0, m, k, 1, sizeof(float)));
   TRY(read_matrix(&out, (tw_gemm_input){args->out, args->out_stride, 1}, 0, m, n, 1, sizeof(float)));
   TRY(check_weights(args->flags, n, k, args->block, args->weights, INTPTR_MAX));
@@ -136,12 +141,23 @@ static int32_t prepare(quantized_job *job, const tw_qgemm_args *args, tw_index t
       .rhs = args->weights, .rhs_stride_n = codec.quantized_size(TW_QUANTIZED_PANEL, k, args->block, args->flags),
       .out = out.data, .out_stride_m = out.down,
   };
-  return TW_DONE;
+  job->finish = set->finish;
+  return tw_copy_steps(&job->problem.epilogue, args->epilogue, args->flags, out.data);
 }
 
 static void do_items(const void *arguments, tw_index id, tw_index count, char *scratch) {
   const quantized_job *job = arguments;
-  job->variant->function(&job->problem, id, count, scratch, &job->facts, job->block);
+  const tw_problem *p = &job->problem;
+  if (!job->epilogue.flags) return job->variant->function(p, id, count, scratch, &job->facts, job->block);
+  tw_item item;
+  for (uintptr_t number = id; tw_find_item(&item, p, number); number += count) {
+    job->variant->function(p, number, job->plan.items, scratch, &job->facts, job->block);
+    char *corner = p->out + item.row * p->out_stride_m + item.column * (tw_index)sizeof(float);
+    const tw_output output = {.out = corner, .out_stride = p->out_stride_m, .epilogue = p->epilogue,
+                              .first_row = item.row, .first_column = item.column};
+    job->finish(&output, job->epilogue.flags | TW_OUTPUT(TW_F32), corner, p->out_stride_m / (tw_index)sizeof(float),
+                item.rows, item.columns);
+  }
 }
 
 TW_PUBLIC int32_t tw_qgemm(const tw_qgemm_args *args) {

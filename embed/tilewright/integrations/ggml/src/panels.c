@@ -24,7 +24,7 @@ bool tw_types_agree(void) {
 
 static const kernel_set *kernels_of(uint32_t flags) {
   gemm_types found;
-  return tw_find_types(&found, flags) ? NULL : &found.family->set;
+  return tw_find_types(&found, flags, NULL) ? NULL : &found.family->set;
 }
 
 static void find_dense_panels(layout *l, tw_index element_bytes) {
@@ -99,7 +99,7 @@ static void plan_dense(gemm_job *job, const layout *l, const product *p, tw_inde
       .weights_kernel = l->kernel,
       .problem = {.m = p->m, .n = p->n, .k = l->k, .batch = 1},
   };
-  tw_find_types(&job->types, l->flags);
+  tw_find_types(&job->types, l->flags, NULL);
   tw_plan_gemm(job, threads);
 }
 

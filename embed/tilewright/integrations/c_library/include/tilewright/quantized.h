@@ -1,4 +1,4 @@
-// out = lhs @ weights, for float lhs and out and block-quantised weights. Strides of floats count elements.
+// out = epilogue(lhs @ weights), for float lhs and out and block-quantised weights. Strides of floats count elements.
 #ifndef TILEWRIGHT_QUANTIZED_H
 #define TILEWRIGHT_QUANTIZED_H
 
@@ -27,7 +27,7 @@ int32_t tw_qgemm_import_codes(uint32_t format, tw_index n, tw_index k, tw_index 
 
 // Leave at zero what you do not use.
 typedef struct {
-  // A format, and what lhs is multiplied as: TW_S8 or TW_F32.
+  // A format, what lhs is multiplied as (TW_S8 or TW_F32), and the epilogue's flags.
   uint32_t flags;
   tw_index m, n, k;
   tw_gemm_input lhs;
@@ -36,6 +36,7 @@ typedef struct {
   float *out;  // it overlaps no input
   tw_index out_stride;
   tw_index threads;  // the most that tw_qgemm uses, in place of tw_threads()
+  const tw_epilogue *epilogue;
 } tw_qgemm_args;
 
 // With the library's threads and scratch memory.
