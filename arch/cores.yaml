@@ -68,3 +68,5 @@ generic:
     medium_packed_lhs: {kc_bytes: 1024, l2_share: 0.25, prefetches_rhs: true}
     short_lhs_transposed_rhs: *short
     medium_lhs_transposed_rhs: *medium
+    # A block of a filter, whose depth is some taps and their channels.
+    convolution: {kc_bytes: 5120, l2_share: 0.375, prefetches_rhs: false}

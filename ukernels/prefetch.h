@@ -10,6 +10,7 @@ enum {
   TW_RUN_STEPS = 32,                       // the steps of K between two prefetches of the next blocks
   TW_PREFETCH_BURST = 4 * TW_CACHE_LINE,   // the bytes that are asked for together
   TW_STREAM_AHEAD = 1024,                  // the prefetch distance along a rhs that is read once
+  TW_PANEL_AHEAD = 2048,                   // the same along a panel, from L3 into L1
 };
 
 // What is left to prefetch of a block: `rows` rows of `length` bytes, `stride` apart, from `offset` in `row`.

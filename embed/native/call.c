@@ -28,6 +28,13 @@ workspace *tw_workspace(call *call) {
   return call->workspace;
 }
 
+workgroup *tw_code_for(call *call, object *variants, word variant, object *bound) {
+  object *number = hold(call, py.PyLong_FromSsize_t(variant));
+  object *key = number ? hold(call, py.PyTuple_Pack(2, number, bound)) : NULL;
+  object *address = key ? hold(call, py.look_up(variants, key)) : NULL;
+  return address ? (workgroup *)py.PyLong_AsSsize_t(address) : NULL;
+}
+
 bool tw_run(call *call, job *job, bool follows_limit) {
   if (follows_limit && job->threads > 1) {
     object *wanted = hold(call, py.PyLong_FromSsize_t(job->threads));

@@ -40,6 +40,9 @@ object *tw_end_call(call *, object *result);
 // The call's own, from the first time that it asks.
 workspace *tw_workspace(call *);
 
+// From a dict of ops/variants.py, which compiles what it lacks. `bound` is from tw_bind_epilogue.
+workgroup *tw_code_for(call *, object *variants, word variant, object *bound);
+
 // With `follows_limit`, on no more threads than `py.thread_limit` allows.
 bool tw_run(call *, job *, bool follows_limit);
 

@@ -58,30 +58,6 @@ static void as_matrices(const matmul *self, operand *x) {
   if (!self->has_rows) tw_insert_axis(x, x->rank - 1);
 }
 
-// Returns the result's dtype, or None if the call leaves it open.
-static object *read_out(call *call, matmul *self, object *out, object *out_dtype) {
-  object *dtype = py.none;
-  if (out_dtype != py.none) {
-    if (!py.PyArray_DescrConverter(out_dtype, &dtype)) return decline(), NULL;
-    if (is_swapped(hold(call, dtype))) return NULL;
-  }
-  operand *x = &self->given_out;
-  x->data = NULL;
-  if (out == py.none) return dtype;
-  if (!tw_read_operand(call, x, out) || !x->is_writeable || !tw_has_shape(x, self->shape, self->rank)) return NULL;
-  as_matrices(self, x);
-  return dtype == py.none || dtype == x->dtype ? x->dtype : NULL;
-}
-
-static bool read_threads(product *product, object *threads) {
-  product->threads = 0;
-  if (threads == py.none) return true;
-  number number;
-  if (!tw_read_number(&number, threads) || number.is_float || number.value < 1) return false;
-  product->threads = number.value < MOST_THREADS ? number.value : MOST_THREADS;
-  return true;
-}
-
 static bool find_record(call *call, product *product, const matmul_context *context, object *out_dtype, bool has_acc,
                         object *steps) {
   const operand *x = product->matrices;
@@ -244,8 +220,9 @@ static object *call_matmul(call *call, const matmul_context *context, object *co
   if (!tw_read_operand(call, lhs, given[A]) || !read_rhs(call, product, context, given[B]) || !match_shapes(&self)) {
     return NULL;
   }
-  object *out_dtype = read_out(call, &self, given[OUT], given[OUT_DTYPE]);
-  if (!out_dtype || !read_threads(product, given[THREADS])) return NULL;
+  object *out_dtype = tw_read_out(call, &self.given_out, given[OUT], given[OUT_DTYPE], self.shape, self.rank);
+  if (!out_dtype || !tw_read_threads(&product->threads, given[THREADS])) return NULL;
+  if (given[OUT] != py.none) as_matrices(&self, &self.given_out);
   if (!find_record(call, product, context, out_dtype, given[ACC] != py.none, steps)) return NULL;
   if (lhs->shape[lhs->rank - 1] > product->record->most_depth && given[IS_IN_RANGE] != py.yes) return NULL;
   if (!read_steps(call, &self) || !read_acc(call, &self, given[ACC])) return NULL;

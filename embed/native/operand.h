@@ -55,6 +55,12 @@ bool tw_convert_row(call *, operand *, object *dtype, bool may_round);
 // as in NumPy, and may always be rounded.
 bool tw_read_as(call *, operand *, object *, object *dtype, bool may_round);
 
+// Returns the result's dtype, or None if the call leaves it open. With no `out`, the operand's data is null.
+object *tw_read_out(call *, operand *, object *out, object *out_dtype, const word *shape, word rank);
+
+// None is 0.
+bool tw_read_threads(word *, object *);
+
 // Shapes and memory: operand.c
 
 // Widens `shape` to take in the first `rank` axes of `x`, by NumPy's rules.

@@ -13,13 +13,6 @@ typedef struct {
 enum { MEMO_BITS = 6 };
 _Static_assert(sizeof(known_plan) << MEMO_BITS <= MEMO_BYTES, "the memo must fit in a workspace");
 
-static workgroup *code_for(call *call, const product_record *record, word variant, object *bound) {
-  object *number = hold(call, py.PyLong_FromSsize_t(variant));
-  object *key = number ? hold(call, py.PyTuple_Pack(2, number, bound)) : NULL;
-  object *address = key ? hold(call, py.look_up(record->variants, key)) : NULL;
-  return address ? (workgroup *)py.PyLong_AsSsize_t(address) : NULL;
-}
-
 static known_plan *plan_for(call *call, const product_record *record, const tw_request *request) {
   if (!tw_workspace(call)) return NULL;
   enum { WORDS = sizeof *request / sizeof(word) };
@@ -130,7 +123,7 @@ bool tw_run_product(call *call, product *product) {
   if (product->rhs_is_prepacked) request.rhs_layout = TW_PREPACKED;
   known_plan *plan = plan_for(call, record, &request);
   if (!plan) return false;
-  if (!plan->function || bound != py.none) plan->function = code_for(call, record, plan->variant, bound);
+  if (!plan->function || bound != py.none) plan->function = tw_code_for(call, record->variants, plan->variant, bound);
   if (!plan->function) return false;
 
   job job = {.function = plan->function, .arguments = p, .items = plan->items, .threads = plan->threads,

@@ -160,3 +160,24 @@ bool tw_read_as(call *call, operand *x, object *value, object *dtype, bool may_r
   return tw_allocate_temporary(call, x, dtype, NULL, 0) &&
          tw_store_number(x->data, dtype, number.value, may_round || !number.is_numpy);
 }
+
+object *tw_read_out(call *call, operand *x, object *out, object *out_dtype, const word *shape, word rank) {
+  object *dtype = py.none;
+  if (out_dtype != py.none) {
+    if (!py.PyArray_DescrConverter(out_dtype, &dtype)) return decline(), NULL;
+    if (is_swapped(hold(call, dtype))) return NULL;
+  }
+  x->data = NULL;
+  if (out == py.none) return dtype;
+  if (!tw_read_operand(call, x, out) || !x->is_writeable || !tw_has_shape(x, shape, rank)) return NULL;
+  return dtype == py.none || dtype == x->dtype ? x->dtype : NULL;
+}
+
+bool tw_read_threads(word *threads, object *given) {
+  *threads = 0;
+  if (given == py.none) return true;
+  number number;
+  if (!tw_read_number(&number, given) || number.is_float || number.value < 1) return false;
+  *threads = number.value < MOST_THREADS ? number.value : MOST_THREADS;
+  return true;
+}

@@ -12,10 +12,12 @@ _MODULES = {
     "Target": "machine.target",
     "attention": "ops.attention.call",
     "bitcode": "library",
+    "conv2d": "ops.conv2d.call",
     "import_rhs": "ops.quantized.importing",
     "link": "integrations.linked_module",
     "load_weights": "ops.weight_files",
     "matmul": "ops.matmul_call",
+    "pack_filter": "ops.conv2d.packed_filter",
     "pack_rhs": "ops.dense.packed_rhs",
     "quantize_rhs": "ops.quantized.quantized_rhs",
     "save_weights": "ops.weight_files",
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from .library import bitcode as bitcode
     from .machine.target import Target as Target
     from .ops.attention.call import attention as attention
+    from .ops.conv2d.call import conv2d as conv2d
+    from .ops.conv2d.packed_filter import pack_filter as pack_filter
     from .ops.dense.packed_rhs import pack_rhs as pack_rhs
     from .ops.matmul_call import matmul as matmul
     from .ops.quantized.importing import import_rhs as import_rhs

@@ -10,6 +10,7 @@ Stored = TypeVar("Stored")
 # By the module that a pickle names, the one that holds its classes and functions.
 _HOMES = {
     "tilewright.api": "tilewright",
+    "tilewright.filters": "tilewright.ops.conv2d.packed_filter",
     "tilewright.foreign_function": "tilewright.integrations.foreign_function",
     "tilewright.linking": "tilewright.integrations.linked_module",
     "tilewright.packed": "tilewright.ops.dense.packed_rhs",

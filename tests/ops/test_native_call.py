@@ -16,7 +16,7 @@ from guarded import guarded
 from products import assert_same, environment, operand, operands, plans, reference
 from tilewright.compiler import symbols
 from tilewright.library import library_for
-from tilewright.ops import matmul_call, native_matmul, tuning
+from tilewright.ops import matmul_call, native_matmul, tuning, variants
 from tilewright.ops.dense.planning import host_planner
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Choice, Tuned
@@ -254,7 +254,7 @@ def test_many_shapes_share_a_few_variants():
         compiled.append(source)
         return {"workgroup": ctypes.cast(nothing, ctypes.c_void_p).value}
 
-    with environment(), mock.patch.object(native_matmul, "_code", count):
+    with environment(), mock.patch.object(variants, "_code", count):
         for m, n, k in random.integers(1, 401, (300, 3)):
             a, b = (np.empty(shape, F32, order=random.choice([*"CCCF"])) for shape in ((m, k), (k, n)))
             tw.matmul(a, b, threads=1)

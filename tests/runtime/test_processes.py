@@ -134,17 +134,17 @@ def test_memory_levels_off_as_kernels_are_dropped(tmp_path):
 
 
 INTERRUPTED = """
-        from tilewright.ops import native_matmul
+        from tilewright.ops import native_matmul, variants
         def interrupted(call, delay=0.2):
             "Whether Ctrl-C, soon after the product has been compiled, reaches the caller."
-            timer, code = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)), native_matmul._code
+            timer, code = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)), variants._code
             def compile_then_interrupt(*arguments):
-                native_matmul._code = code
+                variants._code = code
                 compiled = code(*arguments)
                 timer.start()
                 return compiled
             native_matmul.forget_calls()
-            native_matmul._code = compile_then_interrupt
+            variants._code = compile_then_interrupt
             try:
                 call()
                 timer.join()

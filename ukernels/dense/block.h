@@ -34,16 +34,27 @@ TW_INLINE void tw_prefetch_rhs(const tw_block *block, tw_place place, tw_index s
     tw_prefetch_lines(line, step_size);
 }
 
-TW_INLINE void tw_multiply_tile(const tw_block *block, tw_place place, tw_k_loop *multiply, void *tile,
-                                tw_index width, tw_index rows, tw_index columns) {
+TW_INLINE void tw_sum_terms(const tw_block *block, tw_place place, tw_k_loop *multiply, void *tile, tw_index width,
+                            tw_index rows, tw_index columns, bool accumulate) {
   const tw_index readable = block->rhs_padded ? width : columns;
   tw_index term = 0;
   TW_ROLLED
   do {
     multiply(tile, place.lhs + term * block->lhs_reduce_stride, block->lhs_row_stride, block->lhs_step_stride,
              place.rhs + term * block->rhs_reduce_stride, block->rhs_step_stride, place.steps, rows, readable,
-             term > 0, block->uniform, block->prefetch);
+             accumulate || term > 0, block->uniform, block->prefetch);
   } while (++term < block->reduce_count);
+}
+
+TW_INLINE void tw_multiply_tile(const tw_block *block, tw_place place, tw_k_loop *multiply, void *tile,
+                                tw_index width, tw_index rows, tw_index columns) {
+  tw_sum_terms(block, place, multiply, tile, width, rows, columns, false);
+}
+
+// For a tile in registers, which starts as zeros. If the first term were a case apart, LLVM would spill it for each.
+TW_INLINE void tw_add_to_tile(const tw_block *block, tw_place place, tw_k_loop *multiply, void *tile, tw_index width,
+                              tw_index rows, tw_index columns) {
+  tw_sum_terms(block, place, multiply, tile, width, rows, columns, true);
 }
 
 // Whether the rows of a rhs that is narrower than its tile lie end to end, and are many.

@@ -95,8 +95,8 @@ TW_INLINE tw_index stream_distance(const tw_problem *p, const tw_variant *v, tw_
 
 // Far enough to cover the latency of L3: along a panel, along the rows of a flat block, or down a deep one.
 TW_INLINE tw_index step_distance(const tw_problem *p, const tw_variant *v, const tw_block *block) {
-  enum { PANEL_AHEAD = 2048, ROW_AHEAD = 256, STEPS_AHEAD = 12 };
-  if (block->rhs_padded) return PANEL_AHEAD;
+  enum { ROW_AHEAD = 256, STEPS_AHEAD = 12 };
+  if (block->rhs_padded) return TW_PANEL_AHEAD;
   return p->blocks.kc <= TW_RUN_STEPS * v->k0 ? ROW_AHEAD : STEPS_AHEAD * block->rhs_step_stride;
 }
 

@@ -20,7 +20,7 @@ TW_INLINE void multiply_by_rows(const tw_problem *p, const tw_variant *v, tw_ind
 
 TW_INLINE int32_t multiply(tw_problem *p, tw_variant *v, tw_index M, tw_index N, uint32_t types, bool is_narrowed,
                            uint64_t cpu, char *scratch, char *part_sums) {
-  if (!tw_select_kernel(v, types, cpu)) return TW_REFUSED;
+  if (!tw_select_kernel(v, NULL, types, cpu)) return TW_REFUSED;
   p->blocks.item_m = M;
   if (v->pack_lhs || v->pack_rhs) {
     const tw_index depth = tw_min(PACKED_RHS_BYTES / (v->n0 * v->rhs_size), PACKED_LHS_BYTES / (v->m0 * v->lhs_size));

@@ -22,6 +22,7 @@ SUITES: dict[str, str] = {
     "front_ends": "compile, Numba and TVM against tw.matmul",
     "c_library": "an exported C library against tw.matmul",
     "llama": "llama.cpp with the ggml back end against llama.cpp alone",
+    "conv": "ResNet-50's dense convolutions, against PyTorch, ONNX Runtime and XNNPACK",
     "sparse": "sparse kernels against LIBXSMM",
     "seismic": "the seismic example: fused, unfused and as plain C",
 }

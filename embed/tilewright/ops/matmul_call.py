@@ -60,17 +60,17 @@ def matmul(
     a = arrays.addressable(arrays.as_array("a", a))
     b = b if isinstance(b, Weights) else arrays.addressable(arrays.as_array("b", b))
     steps = options.by_name(bias, scale, zero_point, clamp, epilogue)
-    result = _convert_and_multiply(a, b, acc, view, out_dtype, _thread_count(threads), steps)
+    result = _convert_and_multiply(a, b, acc, view, out_dtype, thread_count(threads), steps)
     return result if out is None else out
 
 
-def _thread_count(threads: int | None) -> int | None:
+def thread_count(threads: int | None) -> int | None:
     if threads is not None and operator.index(threads) < 1:
         raise ValueError(f"threads must be 1 or more, not {threads}")
     return threads and min(operator.index(threads), _MOST_THREADS)
 
 
-def _check_output(out: Array, shape: tuple[int, ...], dtype: np.dtype[Any] | None) -> None:
+def check_output(out: Array, shape: tuple[int, ...], dtype: np.dtype[Any] | None) -> None:
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, and the result has {shape}")
     if not out.flags.writeable:
@@ -91,7 +91,7 @@ def _convert_and_multiply(
     shape = result_shape(a.shape, b.shape)
     dtype = None if out_dtype is None else dtypes.named(out_dtype)
     if out is not None:
-        _check_output(out, shape, dtype)
+        check_output(out, shape, dtype)
         dtype = out.dtype
     rhs = b._form if isinstance(b, Weights) else b.dtype
     types = result_types(a.dtype, rhs, dtype, options.asked(steps), library_for(Target.host()))

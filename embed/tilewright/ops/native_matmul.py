@@ -6,14 +6,13 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from tilewright.compiler import ir, jit
 from tilewright.library import library_for
 from tilewright.machine.target import Target
 from tilewright.runtime import blas_threads, native
 from tilewright.runtime.dtypes import dtype_of
 from tilewright.runtime.native import Array, LazyDict, Struct
 
-from . import widening
+from . import variants, widening
 from .dense.planning import host_planner
 from .epilogue import records
 from .epilogue.records import EpilogueTypes
@@ -25,22 +24,8 @@ from .weights import Form, Weights
 _serial_numbers = itertools.count(1)
 
 
-@functools.lru_cache(maxsize=256)
-def _code(source: str, target: Target, quick: bool) -> jit.Code:
-    return jit.load(source, ["workgroup"], target, quick=quick)
-
-
 def _variants(planner: Planner, types: EpilogueTypes) -> LazyDict:
-    """The address of each variant's workgroup, which stays loaded as long as the dict lives."""
-    loaded = []
-
-    def compile_variant(key: tuple[int, bytes | None]) -> int:
-        module, (variant, bound) = ir.Module(planner.target), key
-        planner.workgroup(module, "workgroup", variant, records.steps(types, bound))
-        loaded.append(code := _code(str(module), planner.target, planner.compiles_quickly))
-        return code["workgroup"]
-
-    return LazyDict(compile_variant)
+    return variants.workgroups(planner.workgroup, planner.target, types, quick=planner.compiles_quickly)
 
 
 def _record(key: tuple[Any, ...], planner: Planner | None = None) -> Struct:

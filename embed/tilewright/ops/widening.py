@@ -72,7 +72,7 @@ def may_wrap(types: Types, a: Array, b: Array | Weights, acc: Array | None, step
     return heaviest_row * _magnitude(b._extremes if isinstance(b, Weights) else b) >= room
 
 
-def _as_float64(array: Array) -> Array:
+def as_float64(array: Array) -> Array:
     """What a broadcast repeats is converted once."""
     once = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
     return np.broadcast_to(arrays.filled(np.empty_like(once, np.float64), once), array.shape)
@@ -92,7 +92,7 @@ def in_float64(
     **addends_and_threads: Any,
 ) -> Any:
     """What `matmul` gives for these arguments, from float64 copies of `a` and `b`."""
-    a, b = _as_float64(a), _as_float64(b._values() if isinstance(b, Weights) else b)
+    a, b = as_float64(a), as_float64(b._values() if isinstance(b, Weights) else b)
     steps = {"scale": scale, "zero_point": zero_point, "clamp": clamp, "epilogue": epilogue}
     if (scale is None and not epilogue) or out_dtype == np.float64:
         return matmul(a, b, out=out, out_dtype=out_dtype, **steps, **addends_and_threads)

@@ -18,6 +18,8 @@ _ELEMENTS_PER_COPY = 1 << 20
 class NoArray:
     """A matrix in a form that only its own products can read."""
 
+    use = "the b of tw.matmul"
+
 
 def as_array(name: str, value: Any) -> Array:
     """A view of `value`, with no copy if it has memory to share."""
@@ -34,7 +36,7 @@ def as_array(name: str, value: Any) -> Array:
 def _refuse_other_matrices(name: str, value: Any) -> None:
     """NumPy would wrap each of these as one object, and the error would then be about its shape."""
     if isinstance(value, NoArray):
-        raise TypeError(f"{name} is {value!r}, and such weights can only be the b of tw.matmul")
+        raise TypeError(f"{name} is {value!r}, and such weights can only be {value.use}")
     if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
         raise TypeError(
             f"{name} is a SciPy sparse matrix; call its toarray(), or multiply by it with tw.sparse_kernel"

@@ -1,0 +1,112 @@
+"""tw.conv2d on the dense layers of ResNet-50, with a bias and a ReLU, against the installed peers."""
+
+import argparse
+import functools
+import json
+import statistics
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tqdm import tqdm
+
+from tilewright.compiler import outputs
+from tilewright.ops.conv2d.call import conv2d
+from tilewright.ops.conv2d.packed_filter import pack_filter
+from tilewright.support.errors import InputError
+from tilewright.support.files import write_whole
+from tilewright.support.report import table
+from tilewright.support.timing import take_turns
+
+from . import conv_peers
+from .conv_peers import Layer, Peer, Way, Work
+from .summary import OURS
+
+
+def _resnet_50() -> Iterator[Layer]:
+    """As torchvision has it, with the stride in the 3×3 layer. Some layers come twice."""
+    yield Layer(224, 3, 64, 7, 2)
+    size, channels = 56, 64
+    for width, stride in (64, 1), (128, 2), (256, 2), (512, 2):
+        yield from (Layer(size, channels, width, 1), Layer(size, width, width, 3, stride))
+        yield Layer(size, channels, 4 * width, 1, stride)
+        size, channels = size // stride, 4 * width
+        yield from (
+            Layer(size, width, channels, 1),
+            Layer(size, channels, width, 1),
+            Layer(size, width, width, 3),
+        )
+
+
+LAYERS = list(dict.fromkeys(_resnet_50()))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--only", default="", metavar="TEXT", help="the layers whose names have this, such as 3x3")
+    add("--peer", action="append", help="only these peers")
+    add("--threads", type=int, default=1, help="(default: 1)")
+    add("--seconds", type=float, default=0.15, help="for each way to run a layer (default: %(default)s)")
+    add("--json", type=Path, metavar="FILE", help="write the results")
+
+
+def ours(work: Work) -> Iterator[Way]:
+    layer = work.layer
+    run = functools.partial(
+        conv2d,
+        work.x,
+        pack_filter(work.w, groups=layer.groups),
+        stride=layer.stride,
+        padding=layer.padding,
+        groups=layer.groups,
+        bias=work.bias,
+        clamp=(0, layer.ceiling),
+        out=work.output(),
+        threads=work.threads,
+    )
+    yield Way(run)
+
+
+def race(work: Work, contenders: Mapping[str, Peer], seconds: float) -> dict[str, float]:
+    """The GFLOP/s of each one's best way."""
+    ways = {(name, number): way for name in contenders for number, way in enumerate(contenders[name](work))}
+    for (name, _), way in ways.items():
+        if not work.agrees(way):
+            raise AssertionError(f"{work.layer}: the result of {name} is wrong")
+    times = take_turns(
+        {key: way.run for key, way in ways.items()}, seconds=seconds, threaded=work.threads > 1
+    )
+    best = {name: min(time for key, time in times.items() if key[0] == name) for name, _ in times}
+    return {name: work.layer.operations / time / 1e9 for name, time in best.items()}
+
+
+def _chosen_peers(names: list[str] | None) -> dict[str, Peer]:
+    installed = conv_peers.installed()
+    wanted = {name.lower() for name in names or installed}
+    if not installed or wanted - set(map(str.lower, installed)):
+        raise InputError(
+            f"the installed peers are: {', '.join(installed) or 'none'}; the `peers` extra has all"
+        )
+    return {name: peer for name, peer in installed.items() if name.lower() in wanted}
+
+
+def run(arguments: argparse.Namespace) -> None:
+    layers = [layer for layer in LAYERS if arguments.only in str(layer)]
+    if not layers:
+        raise InputError(f"no layer's name has {arguments.only!r}; one is {str(LAYERS[0])!r}")
+    if arguments.threads < 1 or not 0 <= arguments.seconds < 3600:
+        raise InputError("--threads must be 1 or more, and --seconds from 0 up to an hour")
+    if arguments.json:
+        outputs.check_place(arguments.json)
+    peers = _chosen_peers(arguments.peer)
+    speeds = {
+        str(layer): race(Work(layer, arguments.threads), {OURS: ours, **peers}, arguments.seconds)
+        for layer in tqdm(layers, leave=False, disable=None)
+    }
+    ratios = {name: each[OURS] / max(each[peer] for peer in peers) for name, each in speeds.items()}
+    rows = [[name, *each.values(), ratios[name]] for name, each in speeds.items()]
+    print(table(["layer, GFLOP/s", OURS, *peers, "ratio"], rows))
+    print(
+        f"geometric mean {statistics.geometric_mean(ratios.values()):.3f}, least {min(ratios.values()):.3f}"
+    )
+    if arguments.json:
+        write_whole(arguments.json, json.dumps(speeds, indent=1))

@@ -1,0 +1,1 @@
+"""Convolutions of NHWC images. docs/convolution.md has the contract."""
