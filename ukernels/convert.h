@@ -42,6 +42,13 @@
   __auto_type real_ = (x); \
   TW_AS(int32_t, TW_CLAMP(real_ == real_ ? real_ : 0.0f, (float)(low), (float)(high)) + 0x1.8p23f) - 0x4b400000; })
 
+// The same, for a result that is narrowed next. Large values keep their order in those bits, so the upper bound can
+// wait for the integers, where it is part of a saturating pack.
+#define TW_ROUND_TO_NARROW(x, low, high) ({ \
+  __auto_type real_ = (x); \
+  real_ = real_ == real_ ? real_ : 0.0f; \
+  TW_CLAMP(TW_AS(int32_t, (real_ < (float)(low) ? (float)(low) : real_) + 0x1.8p23f) - 0x4b400000, low, high); })
+
 // Saturates. From 2^23 up, an f32 is whole already. NaN gives 0.
 #define TW_F32_TO_S32(x) ({ \
   __auto_type real_ = (x); \

@@ -17,8 +17,8 @@ elements:
       f16: TW_F32_TO_F16($x)
       bf16: TW_F32_TO_BF16($x)
       s32: TW_F32_TO_S32($x)
-      s8: TW_CAST(int8_t, TW_ROUND_WITHIN($x, -128, 127))
-      u8: TW_CAST(uint8_t, TW_ROUND_WITHIN($x, 0, 255))
+      s8: TW_CAST(int8_t, TW_ROUND_TO_NARROW($x, -128, 127))
+      u8: TW_CAST(uint8_t, TW_ROUND_TO_NARROW($x, 0, 255))
   f16:
     {kind: float, bits: 16, code: 4, c: uint16_t, numpy: float16, to: {f32: TW_F16_TO_F32($x)}, exact: [f32]}
   bf16:

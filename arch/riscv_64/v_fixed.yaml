@@ -1,5 +1,5 @@
-# For quantised weights, whose panels have 16 columns whatever the CPU. These vectors of a fixed length are two
-# registers of 128 bits, and are right at any length.
+# For quantised weights, whose panels have 16 columns whatever the CPU, and for depthwise tiles. These vectors of a
+# fixed length are two registers of 128 bits, and are right at any length.
 features: [v]
 vector_bits: 256
 registers: 16
@@ -31,3 +31,17 @@ atoms:
          $acc + (pairs << 16 >> 16) + (pairs >> 16); })
     per_cycle: 0.15
     temporaries: 3
+
+  # For depthwise tiles, in which both operands are vectors.
+  - types: f32f32f32
+    shape: 1x8x1
+    instruction: vfmacc.vv
+    multiply: __builtin_elementwise_fma($lhs, $rhs, $acc)
+    per_cycle: 0.6
+  - types: [s8s8s32, u8s8s32]
+    shape: 1x8x1
+    instruction: vwmacc.vv
+    lhs: TW_CAST(int16_t, $x)
+    rhs: TW_CAST(int16_t, $x)
+    multiply: $acc + TW_CAST(int32_t, $lhs) * TW_CAST(int32_t, $rhs)
+    per_cycle: 0.5

@@ -1,0 +1,79 @@
+// The planner of depthwise layers. Its facts are a tw_facts, whose lhs is the input and whose rhs is the filter.
+#include "depthwise/plan.h"
+
+enum {
+  // Scratch memory grows with the filter, so a larger one is left to the dense tiles.
+  MOST_TAPS = 1024,
+  // More would save little of what it costs to start a row.
+  MOST_PIXELS = 256,
+  MOST_PIXEL_BYTES = 4096,
+  // Every tile of a row reads the weights again.
+  MOST_FILTER_BYTES = 64 << 10,
+  // Each strided channel is a stream of its own.
+  MOST_STRIDED_CHANNELS = 32,
+  // About what copying a pixel's channels costs, as a multiple of the arithmetic on them.
+  COPYING_FACTOR = 3,
+};
+
+// For one row of the output. Loading a tile's weights costs about as much as one more pixel.
+TW_INLINE uint64_t ticks_of_row(const tw_conv_layer *layer, const tw_kernel_facts *kernel) {
+  const uint64_t pixels = tw_times(tw_ceil_div(layer->x.outputs, kernel->m0), kernel->m0 + 1);
+  const tw_index multiplies = tw_ceil_div(layer->y.taps, kernel->k0) * layer->x.taps * (kernel->n0 / kernel->atom_n);
+  const uint64_t each = tw_times(multiplies * (layer->groups < kernel->n0 ? COPYING_FACTOR : 1), kernel->atom_ticks);
+  return tw_times(tw_times(pixels, tw_ceil_div(layer->groups, kernel->n0)), each);
+}
+
+TW_INLINE tw_index constants_of(const tw_conv_layer *layer) {
+  const tw_index height = layer->y.taps, width = layer->x.taps;
+  if (width > TW_MOST_UNROLLED_WIDTH) return 0;
+  const tw_index across = width << TW_TAPS_X_SHIFT | tw_line_step(&layer->x) << TW_STEP_SHIFT;
+  return height * width > TW_MOST_UNROLLED_TAPS ? across : across | height << TW_TAPS_Y_SHIFT;
+}
+
+// The input rows under a block stay in L2 until the last row of the filter has passed over them.
+TW_INLINE tw_conv_blocks blocks_of(const tw_conv_request *request, const tw_facts *facts, tw_index m0, tw_index n0) {
+  const tw_conv_layer *layer = &request->layer;
+  const tw_index room = tw_min(tw_l2(facts->core), request->most_scratch) / 2;
+  const tw_index channel_bytes = layer->y.taps * layer->x.taps * facts->rhs_size;
+  const tw_index most_groups = tw_has_strided_channels(layer, facts->lhs_size)
+                                   ? MOST_STRIDED_CHANNELS
+                                   : tw_quotient(MOST_PIXEL_BYTES, facts->lhs_size);
+  const tw_index fitting_groups = tw_quotient(tw_min(MOST_FILTER_BYTES, room / 4), channel_bytes);
+  const tw_index groups = tw_even_block(layer->groups, tw_min(most_groups, fitting_groups), n0);
+  const tw_index pixel_bytes = layer->y.taps * tw_line_step(&layer->x) * (groups * facts->lhs_size + sizeof(char *));
+  const tw_index columns = tw_even_block(layer->x.outputs, tw_min(MOST_PIXELS, tw_quotient(room, pixel_bytes)), m0);
+  return (tw_conv_blocks){.rows = layer->y.outputs, .columns = columns, .groups = groups, .filters = 1};
+}
+
+void tw_plan_depthwise(tw_conv_plan *plan, const tw_conv_request *request, const void *untyped_facts) {
+  const tw_facts *facts = untyped_facts;
+  const tw_conv_layer *layer = &request->layer;
+  plan->items = 0;
+  if (tw_times(layer->y.taps, layer->x.taps) > MOST_TAPS) return;
+  uint64_t least = UINT64_MAX;
+  tw_index best = 0;
+  TW_ROLLED
+  for (tw_index number = 0; number < facts->kernel_count; ++number) {
+    const uint64_t ticks = ticks_of_row(layer, &facts->kernels[number]);
+    if (ticks < least) least = ticks, best = number;
+  }
+  const tw_index m0 = facts->kernels[best].m0, n0 = facts->kernels[best].n0;
+  const bool copies = layer->groups < n0 || tw_has_strided_channels(layer, facts->lhs_size);
+  plan->kernel = best;
+  plan->variant = best | constants_of(layer);
+  plan->reason = copies ? "its channels are strided or fewer than the tile's, so each row of the input is copied once"
+                        : "its channels are contiguous, so the input is read in place";
+  plan->blocks = blocks_of(request, facts, m0, n0);
+  plan->scratch = tw_lay_out_depthwise(layer, &plan->blocks, n0, facts->lhs_size, facts->rhs_size).size;
+  if (plan->scratch > request->most_scratch) return;
+  // Loads and the epilogue take about as long again as the multiplies.
+  plan->cycles = tw_cycles_of(tw_times(tw_times(least, 2 * (uint64_t)layer->y.outputs), layer->batch));
+
+  const tw_index threads = tw_threads_for(facts->core, plan->cycles, request->threads);
+  const tw_index for_interrupts = request->is_interruptible ? tw_ceil_div(plan->cycles, TW_MOST_ITEM_CYCLES / 8) : 1;
+  const tw_index wanted = tw_max(tw_max(threads > 1 ? TW_ITEMS_PER_THREAD * threads : 1, for_interrupts), 1);
+  const tw_index bands = tw_ceil_div(wanted, tw_conv_item_count(layer, &plan->blocks));
+  plan->blocks.rows = tw_ceil_div(layer->y.outputs, bands);
+  plan->items = tw_conv_item_count(layer, &plan->blocks);
+  plan->threads = tw_min(threads, plan->items);
+}
