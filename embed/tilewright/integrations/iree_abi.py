@@ -6,13 +6,13 @@ from tilewright.library import Library
 from tilewright.machine.target import Target
 
 PREFIX = "iree_uk_"
-OPERATIONS = ("mmt4d", "mmt4d_info", "pack", "unpack", "query_tile_sizes_2d")
+OPERATIONS = ("mmt4d", "mmt4d_info", "pack", "unpack", "query_tile_sizes_2d", "conv_nchwc", "conv_nchwc_info")
 # The operations that once took a pointer to a struct of their arguments, and the places of the arguments
 # that the struct did not have yet: the strides of dimension 1.
 _NOT_IN_STRUCT: dict[str, tuple[int, ...]] = {"mmt4d": (), "pack": (3, 7), "unpack": (3, 7)}
 # IREE keeps the struct form of mmt4d under a name of its own.
 NAMES = {PREFIX + operation: operation for operation in OPERATIONS} | {f"{PREFIX}mmt4d_p": "mmt4d"}
-_TAKE_CPU_DATA = ("mmt4d", "mmt4d_info")
+_TAKE_CPU_DATA = ("mmt4d", "mmt4d_info", "conv_nchwc", "conv_nchwc_info")
 # IREE sets none of the bits of cpu_data from this one up.
 _FIRST_OWN_BIT = 56
 # On a CPU without it, IREE aborts at the sight of a tile that needs it. It asks for none of their shapes.
