@@ -300,3 +300,62 @@ def check_refusals(caller):
     caller.run(source, [Call(name, each) for name, each in arrays.items()])
     found = {name: (out[0], refused[0]) for name, (_, out, refused) in arrays.items()}
     assert found == dict.fromkeys(flags, (7, 1)) | {"good": (2, 0)}
+
+
+def blocked_convolution(x, w, strides):
+    """Of x[N, C / c0, H, W, c0] by w[K / k0, C / c0, FH, FW, c0, k0]."""
+    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:4], (2, 3))
+    return np.einsum("nbyxcij,obijck->noyxk", windows[:, :, :: strides[0], :: strides[1]], w)
+
+
+def _with_gaps(array, offset):
+    """Memory with NaN in the gaps of the first three axes, each element's place, and offset and strides."""
+    strides = [int(np.prod(array.shape[3:])) + 1]
+    for extent in array.shape[2:0:-1]:
+        strides.insert(0, strides[0] * extent + 2)
+    outer = sum(index * stride for index, stride in zip(np.indices(array.shape[:3]), strides, strict=True))
+    places = (offset + outer[..., None] + np.arange(strides[-1] - 1)).reshape(array.shape)
+    memory = np.full(places.max(initial=-1) + 1, np.nan, np.float32)
+    memory[places] = array
+    return memory, places, [offset, *strides]
+
+
+def check_conv_nchwc(caller, widths):
+    """`widths` has each k0 to try, and whether it has a tile of its own."""
+    source = """
+        void convolve(void *x, void *w, void *out, const word *n) {
+          tw_conv_nchwc(x, n[0], n[1], n[2], n[3], w, n[4], n[5], n[6], n[7], out, n[8], n[9], n[10], n[11],
+                        n[12], n[13], n[14], n[15], n[16], n[17], n[18], n[19], n[20], n[21], n[22], n[23],
+                        tw_cpu_data);
+        }
+        word info(word k0, word flags) { return tw_conv_nchwc_info(k0, k0, flags, tw_cpu_data); }"""
+    random, calls, expected = np.random.default_rng(0), [], []
+    # The output's height and width, the input's blocks, the filter, the strides and c0.
+    layers = [(2, 37, 2, (3, 3), (1, 1), 0), (3, 7, 3, (1, 1), (2, 2), 0), (1, 19, 1, (2, 5), (3, 2), 3)]
+    layers += [(2, 1, 4, (2, 1), (1, 1), 1), (2, 3, 0, (3, 3), (1, 1), 0), (1, 18, 2, (2, 2), (1, 3), 5)]
+    for k0, layer, flags in itertools.product(widths, layers, (1, 0x101, 2)):
+        height, width, blocks, taps, strides, c0 = layer
+        image = [(size - 1) * stride + tap for size, stride, tap in zip(layer, strides, taps, strict=False)]
+        shapes = (2, blocks, *image, c0 or k0), (2, blocks, *taps, c0 or k0, k0), (2, 2, height, width, k0)
+        x, w, old = (random.integers(-9, 10, shape).astype(np.float32) for shape in shapes)
+        stored = [
+            _with_gaps(each, number) for number, each in enumerate((x, w, old if flags > 1 else old * np.nan))
+        ]
+        (out, places, _), numbers = stored[2], [number for *_, each in stored for number in each]
+        expected.append(out.copy())
+        # An unknown type writes nothing.
+        if flags != 2:
+            expected[-1][places] = blocked_convolution(x, w, strides) + (old if flags & 0x100 else 0)
+        numbers += [2, 2, height, width, blocks, *taps, k0, c0 or k0, *strides, flags]
+        arguments = [
+            *(memory for memory, *_ in stored),
+            np.array(numbers, f"i{caller.target.pointer_bits // 8}"),
+        ]
+        calls.append(
+            Call("convolve", arguments, "end" if len(calls) % 4 else "start", f"{k0=} {layer} {flags=}")
+        )
+    questions = [Call("info", [k0, flags]) for flags in (1, 2) for k0 in widths]
+    answers = caller.run(source, questions + calls)[: len(questions)]
+    assert answers == [*widths.values(), *[0] * len(widths)]
+    for call, wanted in zip(calls, expected, strict=True):
+        assert np.array_equal(call.arguments[2], wanted, equal_nan=True), call.label

@@ -38,10 +38,10 @@ atoms:
     instruction: vfmacc.vv
     multiply: __builtin_elementwise_fma($lhs, $rhs, $acc)
     per_cycle: 0.6
-  - types: [s8s8s32, u8s8s32]
+  - types: [s8s8s32, u8s8s32, u8u8s32]
     shape: 1x8x1
-    instruction: vwmacc.vv
-    lhs: TW_CAST(int16_t, $x)
-    rhs: TW_CAST(int16_t, $x)
-    multiply: $acc + TW_CAST(int32_t, $lhs) * TW_CAST(int32_t, $rhs)
+    instruction: vmacc.vv
+    lhs: TW_CAST(int32_t, $x)
+    rhs: TW_CAST(int32_t, $x)
+    multiply: $acc + $lhs * $rhs
     per_cycle: 0.5

@@ -10,10 +10,14 @@ import pytest
 import tilewright as tw
 from checkouts import ROOT
 from compiled import command, stored
+from entry_points import blocked_convolution
 from products import assert_same, operand
 from tilewright.integrations import export
 from tilewright.library import library_for
 from tilewright.runtime import dtypes
+from tools import harness
+from tools.harness.meaning import ModelledProgram
+from tools.harness.program import compile_source
 
 compiler = pytest.importorskip("iree.compiler")
 from tilewright.bench import iree, mlir_text  # noqa: E402
@@ -180,6 +184,93 @@ def test_link_takes_irees_own_module_and_refuses_its_newer_bitcode(exported):
         ValueError, match=r"the bitcode is from LLVM \d+, and Tilewright reads LLVM 22 or older"
     ):
         tw.link(next(Path("dump").glob("*.optimized.bc")), target)
+
+
+def compile_convolution(target, bitcode):
+    """A model in NHWC, whose channels IREE blocks. Returns it, its operands and its result."""
+    random = np.random.default_rng(0)
+    x, w = (random.integers(-9, 10, shape).astype(np.float32) for shape in [(2, 5, 71, 32), (3, 3, 32, 48)])
+    expected = blocked_convolution(x[:, None], w[None, None], (1, 2))[:, 0]
+    operation = "linalg.conv_2d_nhwc_hwcf {strides = dense<[1, 2]> : tensor<2xi64>} {}"
+    program = compile_with_ours(
+        mlir_text.function_source(operation, x, w, expected.shape, expected.dtype),
+        target,
+        bitcode,
+        "--iree-llvmcpu-enable-ukernels=mmt4d,conv_nchwc",
+        "--iree-dispatch-creation-experimental-set-data-tiling-ops=convolution",
+        "--iree-llvmcpu-disable-distribution",
+    )
+    assert "call i32 @iree_uk_conv_nchwc(" in dumped(".codegen.ll")
+    assert not re.search(r"@(tw|iree_uk)_\w+\(", dumped(".optimized.ll"))
+    return program, x, w, expected
+
+
+def dispatches():
+    """Those that block the input and the filter, and then the convolution."""
+    names = re.findall(
+        r"^define .*@(\w*(?:_encoding|_dispatch)_\d\w*)\(", dumped(".codegen.ll"), re.MULTILINE
+    )
+    assert len(names) == 3
+    return sorted(names)
+
+
+def caller_of(dispatch):
+    """IR that runs it as one workgroup, on two buffers. IREE's runtime passes the same three structs."""
+    return f"""
+        define i32 @run_{dispatch}(ptr %in, ptr %out) {{
+          %zeros = alloca [16 x i64]
+          store [16 x i64] zeroinitializer, ptr %zeros
+          %buffers = alloca [2 x ptr]
+          %second = getelementptr ptr, ptr %buffers, i32 1
+          store ptr %in, ptr %buffers
+          store ptr %out, ptr %second
+          %state = alloca [6 x ptr]
+          store <6 x i32> splat (i32 1), ptr %state, align 8
+          %bindings = getelementptr ptr, ptr %state, i32 4
+          store ptr %buffers, ptr %bindings
+          %status = call i32 @{dispatch}(ptr %zeros, ptr %state, ptr %zeros)
+          ret i32 %status
+        }}"""
+
+
+def check_dispatches(program, x, w, expected):
+    """In place of IREE's runtime, which keeps both blocked operands in one buffer."""
+    blocked, out = np.zeros(1 << 18, np.uint8), np.full(expected.shape, np.nan, np.float32)
+    for name, buffers in zip(dispatches(), [(x, blocked), (w, blocked), (blocked, out)], strict=True):
+        try:
+            assert program.run([harness.Call(f"run_{name}", buffers)]) == [0]
+        except harness.Unavailable as reason:
+            pytest.skip(str(reason))
+    assert_same(out, expected)
+
+
+@slow
+def test_a_convolution_for_zen_4(exported):
+    target = tw.Target(cpu="znver4")
+    program, x, w, expected = compile_convolution(target, exported(target))
+    assert len(set(re.findall(r"vfmadd231ps.*(%zmm\d+)$", dumped(".s"), re.MULTILINE))) >= 16
+    if target.arch == HOST.arch and not target._lacking_here():
+        check_result(program, x, w, expected)
+    # No emulator runs IREE's own code for this CPU, so its module is linked here and run by meaning.
+    module = dumped(".codegen.ll") + "".join(map(caller_of, dispatches()))
+    linked = tw.link(module, tw.Target(cpu="x86-64-v4"))
+    assert linked.tiles == ("tw_matmul_tile_f32f32f32_16x16x1_x86_64_avx512",)
+    check_dispatches(ModelledProgram(linked), x, w, expected)
+
+
+@slow
+def test_a_convolution_for_neoverse_v1(exported):
+    target = tw.Target(cpu="neoverse-v1")
+    _, x, w, expected = compile_convolution(target, exported(target))
+    assert len(set(re.findall(r"fmla\s+(v\d+)", dumped(".s")))) >= 16
+    names = dispatches()
+    # Our assembler is older, and lacks that hint.
+    assembly = "".join(f".globl {name}\n" for name in names) + re.sub(r"\.prefalign.*", "", dumped(".s"))
+    callers = "".join(f"declare i32 @{name}(ptr, ptr, ptr)\n{caller_of(name)}\n" for name in names)
+    code = compile_source("iree.s", assembly, target, "-mcpu=neoverse-v1", "-w")
+    check_dispatches(
+        harness.Program(target, code, compile_source("callers.ll", callers, target, "-w")), x, w, expected
+    )
 
 
 def test_the_output_must_be_bitcode(capsys):

@@ -264,7 +264,7 @@ _FAULTS = {
         INFO.replace("mmt4d_info", "mmt4d_inf"),
         "tw_mmt4d_inf is not an entry point of Tilewright; did you mean tw_mmt4d_info?",
     ),
-    "iree symbol": ("declare void @iree_uk_conv_nchwc()" + INFO, "iree_uk_conv_nchwc is not an entry point"),
+    "iree symbol": ("declare void @iree_uk_softmax()" + INFO, "iree_uk_softmax is not an entry point"),
     "syntax": (
         INFO.replace("ret i32", "ret i33"),
         "invalid IR: line 6, column 11: '%found' defined with type",

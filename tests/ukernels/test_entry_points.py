@@ -31,6 +31,20 @@ def test_strided_and_batch_reduce(caller, types):
     entry_points.check_strided_and_batch_reduce(caller, types)
 
 
+@pytest.mark.parametrize(
+    ("target", "widths"),
+    [
+        (Target("x86_64"), {8: False, 1: False, 5: False}),
+        pytest.param(Target(cpu="x86-64-v4"), {16: True, 8: True, 32: False}, marks=pytest.mark.slow),
+        pytest.param(Target("arm_64"), {8: True, 16: False}, marks=pytest.mark.slow),
+        pytest.param(Target("arm_32", features="neon"), {6: False}, marks=pytest.mark.slow),
+    ],
+    ids=["generic", "avx512", "arm_64", "arm_32"],
+)
+def test_conv_nchwc(target, widths):
+    entry_points.check_conv_nchwc(Caller(target), widths)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "feature"), [("x86_64", "amx-int8,avx512bw,avx512vl,avx512dq,avx512cd"), ("arm_64", "sme")]

@@ -63,5 +63,6 @@ def test_the_library_is_clean(tmp_path):
         entry_points.check_strided_and_batch_reduce(caller, types)
     entry_points.check_epilogue(caller)
     entry_points.check_step_lists(caller)
+    entry_points.check_conv_nchwc(caller, {5: False})
     entry_points.check_rounding_and_unknown_types(caller)
     entry_points.check_info_and_query(caller, dict.fromkeys(batch.target for batch in batches))

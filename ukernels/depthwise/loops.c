@@ -122,7 +122,8 @@ void tw_depthwise_items(const tw_conv_problem *p, tw_index id, tw_index count, c
         .step = tw_line_step(&layer->x),
         .pixels = tw_length(item.x),
         .channels = channels,
-        .output = {.out_stride = layer->x.out_stride, .epilogue = p->epilogue, .first_column = first},
+        .output = {.out_stride = layer->x.out_stride, .epilogue = p->epilogue, .batch = item.image,
+                   .first_column = first},
     };
     use_filter(&row, p, first, (channel_run){channels, filter_stride, filter_size, readable}, scratch + at.filter);
     const tw_index entries = tw_line_entries(&layer->x, tw_round_up(row.pixels, m0));
@@ -148,6 +149,7 @@ void tw_depthwise_items(const tw_conv_problem *p, tw_index id, tw_index count, c
         lines[tap] = line;
         oldest = oldest + 1 < height ? oldest + 1 : 0;
       }
+      row.output.first_row = y * layer->x.outputs + item.x.first;
       row.output.out = p->out + item.image * layer->out_stride_batch + y * layer->y.out_stride +
                        item.x.first * layer->x.out_stride + first * out_size;
       kernel(&row, flags, variant >> TW_TAPS_Y_SHIFT & 0xff, variant >> TW_TAPS_X_SHIFT & 0xff, variant >> TW_STEP_SHIFT);
