@@ -134,7 +134,7 @@ def _trial(
         return None
 
     label = f"{tile.name} on {height}x{width}x{channels} of {kind} values, {down} by {across}, {is_planar=}"
-    arguments = [problem, image.read_only(), weights.read_only(), out.memory, scratch, variant]
+    arguments: list[int | Array] = [problem, image.read_only(), weights.read_only(), out.memory, scratch, variant]
     return Trial(
         Call(f"walk_{tile.name}", arguments, "start" if number % 5 == 4 else "end", label), out, mistake
     )
