@@ -1,5 +1,6 @@
 // The entry points for convolutions. With a constant shape and flags, the planner folds away.
 #include "conv/loops.h"
+#include "depthwise/plan.h"
 #include "select.h"
 
 // All that the entry points are given, and what they make of it.
@@ -94,8 +95,41 @@ TW_INLINE tw_index on_dense_tiles(task task, convolution *c, uint64_t cpu) {
   return 0;
 }
 
+// False if it leaves the task to the dense tiles. Those too read a packed depthwise filter as the plain one that it is.
+TW_INLINE bool on_depthwise_tiles(tw_index *result, task task, convolution *c, uint64_t cpu) {
+  tw_conv_problem *p = &c->problem;
+  tw_conv_layer *layer = &p->layer;
+  tw_facts facts = {.lhs_size = tw_bytes(c->product.lhs, 1), .rhs_size = tw_bytes(c->product.rhs, 1)};
+  tw_variant dense;
+  if (!tw_select_kernel(&dense, &facts, c->product.summed_as, cpu & ~TW_ON_REQUEST)) return false;
+  const tw_index tap_size = layer->groups * facts.rhs_size, row_size = layer->x.taps * tap_size;
+  if (task == FILTER_SIZE) return *result = layer->y.taps * row_size, true;
+  if (task == PACK_FILTER) return tw_pack_depthwise_filter(p->out, p->filter, layer, facts.rhs_size), true;
+  if (layer->filter_is_packed) {
+    layer->filter_is_packed = false, layer->filter_stride_filter = facts.rhs_size;
+    layer->x.filter_stride = tap_size, layer->y.filter_stride = row_size;
+  }
+
+  tw_kernel_facts tile = {0};
+  tw_depthwise_kernel *kernel = tw_select_depthwise(&tile, c->product.summed_as, cpu);
+  if (!kernel || !layer->batch) return false;
+  const tw_conv_request request = request_for(c);
+  tw_conv_plan plan;
+  facts.kernels = &tile;
+  tw_plan_depthwise(&plan, &request, &facts);
+  if (!plan.items) return false;
+  if (task == SCRATCH_SIZE) return *result = plan.scratch, true;
+  if (c->scratch_size < plan.scratch) return *result = REFUSED, true;
+  p->blocks = plan.blocks;
+  tw_depthwise_items(p, c->id, c->count, c->scratch, kernel, tile.m0, tile.n0, facts.lhs_size, facts.rhs_size,
+                     tw_bytes(TW_OUTPUT_OF(c->flags), 1), c->flags, plan.variant);
+  return true;
+}
+
 // Each answer about permission has a branch of its own, so that in each the choice of kernel still folds.
 TW_INLINE tw_index perform(task task, convolution *c, uint64_t cpu) {
+  tw_index result = 0;
+  if (tw_is_depthwise(&c->problem.layer) && on_depthwise_tiles(&result, task, c, cpu)) return result;
   if (tw_may_need_permission(c->product.summed_as, cpu) && !tw_has_permission()) {
     return on_dense_tiles(task, c, cpu & ~TW_ON_REQUEST);
   }

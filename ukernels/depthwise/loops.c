@@ -69,30 +69,48 @@ TW_INLINE void point_at_copy(const char **line, tw_index entries, const char *pa
   }
 }
 
-TW_INLINE void use_filter(tw_depthwise_row *row, const tw_conv_problem *p, tw_index first_channel, channel_run run,
-                          char *copy) {
-  const tw_conv_layer *layer = &p->layer;
-  const bool is_packed = layer->filter_is_packed;
-  row->filter = p->filter + first_channel * run.stride;
-  row->filter_stride_x = is_packed ? layer->groups * run.size : layer->x.filter_stride;
-  row->filter_stride_y = is_packed ? layer->x.taps * row->filter_stride_x : layer->y.filter_stride;
-  if (!is_copied(run)) return;
-  const tw_index tap_size = run.readable * run.size;
-  char *to = copy;
+TW_INLINE void copy_filter(char *to, const char *filter, const tw_conv_layer *layer, channel_run run) {
   TW_ROLLED
-  for (tw_index y = 0; y < row->taps_y; ++y) {
+  for (tw_index y = 0; y < layer->y.taps; ++y) {
     TW_ROLLED
-    for (tw_index x = 0; x < row->taps_x; ++x, to += tap_size) {
-      copy_channels(to, row->filter + y * row->filter_stride_y + x * row->filter_stride_x, run);
+    for (tw_index x = 0; x < layer->x.taps; ++x, to += run.readable * run.size) {
+      copy_channels(to, filter + y * layer->y.filter_stride + x * layer->x.filter_stride, run);
     }
   }
-  row->filter = copy, row->filter_stride_x = tap_size, row->filter_stride_y = row->taps_x * tap_size;
+}
+
+void tw_pack_depthwise_filter(char *to, const char *filter, const tw_conv_layer *layer, tw_index element_size) {
+  copy_filter(to, filter, layer, (channel_run){layer->groups, layer->filter_stride_filter, element_size, layer->groups});
+}
+
+TW_INLINE void use_filter(tw_depthwise_row *row, const tw_conv_problem *p, tw_index first_channel, channel_run run,
+                          char *copy) {
+  row->filter = p->filter + first_channel * run.stride;
+  row->filter_stride_y = p->layer.y.filter_stride, row->filter_stride_x = p->layer.x.filter_stride;
+  if (!is_copied(run)) return;
+  copy_filter(copy, row->filter, &p->layer, run);
+  row->filter = copy, row->filter_stride_x = run.readable * run.size;
+  row->filter_stride_y = row->taps_x * row->filter_stride_x;
 }
 
 // How many lines the next row of the output does not share with this one.
 TW_INLINE tw_index new_lines_in_each_row(const tw_conv_axis *y) {
   const tw_index passed = tw_quotient(y->stride, y->dilation);
   return passed * y->dilation == y->stride ? tw_min(passed, y->taps) : y->taps;
+}
+
+// Where the variant is known only at run time, the commonest two have code of their own.
+TW_INLINE void run_kernel(tw_depthwise_kernel *kernel, const tw_depthwise_row *row, uint32_t flags, tw_index variant) {
+  const tw_index unrolling = variant >> TW_TAPS_Y_SHIFT << TW_TAPS_Y_SHIFT;
+  if (__builtin_constant_p(variant)) {
+    kernel(row, flags, variant >> TW_TAPS_Y_SHIFT & 0xff, variant >> TW_TAPS_X_SHIFT & 0xff, variant >> TW_STEP_SHIFT);
+  } else if (unrolling == tw_unrolling(3, 3, 1)) {
+    kernel(row, flags, 3, 3, 1);
+  } else if (unrolling == tw_unrolling(3, 3, 2)) {
+    kernel(row, flags, 3, 3, 2);
+  } else {
+    kernel(row, flags, 0, 0, 0);
+  }
 }
 
 void tw_depthwise_items(const tw_conv_problem *p, tw_index id, tw_index count, char *scratch,
@@ -113,7 +131,7 @@ void tw_depthwise_items(const tw_conv_problem *p, tw_index id, tw_index count, c
   for (uintptr_t number = id; tw_find_conv_item(&item, p, number); number += count) {
     const tw_index first = item.groups.first, channels = tw_length(item.groups), readable = tw_max(channels, n0);
     const channel_run input = {channels, layer->input_stride_channel, input_size, readable};
-    const tw_index filter_stride = layer->filter_is_packed ? filter_size : layer->filter_stride_filter;
+    const channel_run filter = {channels, layer->filter_stride_filter, filter_size, readable};
     const char *image = p->input + item.image * layer->input_stride_batch + first * input.stride;
     tw_depthwise_row row = {
         .lines = lines,
@@ -125,7 +143,7 @@ void tw_depthwise_items(const tw_conv_problem *p, tw_index id, tw_index count, c
         .output = {.out_stride = layer->x.out_stride, .epilogue = p->epilogue, .batch = item.image,
                    .first_column = first},
     };
-    use_filter(&row, p, first, (channel_run){channels, filter_stride, filter_size, readable}, scratch + at.filter);
+    use_filter(&row, p, first, filter, scratch + at.filter);
     const tw_index entries = tw_line_entries(&layer->x, tw_round_up(row.pixels, m0));
     find_columns(columns, entries, &layer->x, item.x.first);
 
@@ -152,7 +170,7 @@ void tw_depthwise_items(const tw_conv_problem *p, tw_index id, tw_index count, c
       row.output.first_row = y * layer->x.outputs + item.x.first;
       row.output.out = p->out + item.image * layer->out_stride_batch + y * layer->y.out_stride +
                        item.x.first * layer->x.out_stride + first * out_size;
-      kernel(&row, flags, variant >> TW_TAPS_Y_SHIFT & 0xff, variant >> TW_TAPS_X_SHIFT & 0xff, variant >> TW_STEP_SHIFT);
+      run_kernel(kernel, &row, flags, variant);
     }
   }
 }

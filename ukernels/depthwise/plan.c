@@ -4,6 +4,8 @@
 enum {
   // Scratch memory grows with the filter, so a larger one is left to the dense tiles.
   MOST_TAPS = 1024,
+  // In a larger filter, each row has enough work to pay for a loop over them.
+  MOST_UNROLLED_TAPS = 9,
   // More would save little of what it costs to start a row.
   MOST_PIXELS = 256,
   MOST_PIXEL_BYTES = 4096,
@@ -26,8 +28,7 @@ TW_INLINE uint64_t ticks_of_row(const tw_conv_layer *layer, const tw_kernel_fact
 TW_INLINE tw_index constants_of(const tw_conv_layer *layer) {
   const tw_index height = layer->y.taps, width = layer->x.taps;
   if (width > TW_MOST_UNROLLED_WIDTH) return 0;
-  const tw_index across = width << TW_TAPS_X_SHIFT | tw_line_step(&layer->x) << TW_STEP_SHIFT;
-  return height * width > TW_MOST_UNROLLED_TAPS ? across : across | height << TW_TAPS_Y_SHIFT;
+  return tw_unrolling(height * width > MOST_UNROLLED_TAPS ? 0 : height, width, tw_line_step(&layer->x));
 }
 
 // The input rows under a block stay in L2 until the last row of the filter has passed over them.
@@ -50,10 +51,10 @@ void tw_plan_depthwise(tw_conv_plan *plan, const tw_conv_request *request, const
   const tw_conv_layer *layer = &request->layer;
   plan->items = 0;
   if (tw_times(layer->y.taps, layer->x.taps) > MOST_TAPS) return;
-  uint64_t least = UINT64_MAX;
+  uint64_t least = ticks_of_row(layer, facts->kernels);
   tw_index best = 0;
-  TW_ROLLED
-  for (tw_index number = 0; number < facts->kernel_count; ++number) {
+  TW_UNROLLED
+  for (tw_index number = 1; number < facts->kernel_count; ++number) {
     const uint64_t ticks = ticks_of_row(layer, &facts->kernels[number]);
     if (ticks < least) least = ticks, best = number;
   }
@@ -61,8 +62,8 @@ void tw_plan_depthwise(tw_conv_plan *plan, const tw_conv_request *request, const
   const bool copies = layer->groups < n0 || tw_has_strided_channels(layer, facts->lhs_size);
   plan->kernel = best;
   plan->variant = best | constants_of(layer);
-  plan->reason = copies ? "its channels are strided or fewer than the tile's, so each row of the input is copied once"
-                        : "its channels are contiguous, so the input is read in place";
+  plan->reason = copies ? "copied a row at a time, because its channels are strided or fewer than N0"
+                        : "read in place";
   plan->blocks = blocks_of(request, facts, m0, n0);
   plan->scratch = tw_lay_out_depthwise(layer, &plan->blocks, n0, facts->lhs_size, facts->rhs_size).size;
   if (plan->scratch > request->most_scratch) return;

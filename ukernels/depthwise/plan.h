@@ -8,6 +8,10 @@
 // A variant has a byte for the kernel, and then one for each constant of a tw_depthwise_kernel.
 enum { TW_TAPS_Y_SHIFT = 8, TW_TAPS_X_SHIFT = 16, TW_STEP_SHIFT = 24 };
 
+TW_INLINE tw_index tw_unrolling(tw_index taps_y, tw_index taps_x, tw_index step) {
+  return taps_y << TW_TAPS_Y_SHIFT | taps_x << TW_TAPS_X_SHIFT | step << TW_STEP_SHIFT;
+}
+
 // The entries of a line from one output pixel to the next.
 TW_INLINE tw_index tw_line_step(const tw_conv_axis *x) {
   return x->dilation == 1 ? tw_min(x->stride, x->taps) : x->taps;
@@ -52,7 +56,11 @@ tw_conv_planner tw_plan_depthwise;
 // The kernel for a CPU, whatever the layer, and its facts. It is null if the product has none.
 tw_depthwise_kernel *tw_select_depthwise(tw_kernel_facts *facts, uint32_t types, uint64_t cpu);
 
-// A tw_conv_workgroup, once all that follows `scratch` is constant. The sizes are those of elements.
+// Copies a filter to [FH][FW][C]. That is all the packing that it needs.
+void tw_pack_depthwise_filter(char *to, const char *filter, const tw_conv_layer *layer, tw_index element_size);
+
+// A tw_conv_workgroup, once all that follows `scratch` is constant. The sizes are those of elements. It reads the
+// filter by its strides, so the layer must not call it packed.
 void tw_depthwise_items(const tw_conv_problem *problem, tw_index id, tw_index count, char *scratch,
                         tw_depthwise_kernel *kernel, tw_index m0, tw_index n0, tw_index input_size,
                         tw_index filter_size, tw_index out_size, uint32_t flags, tw_index variant);

@@ -25,6 +25,6 @@ typedef void tw_depthwise_kernel(const tw_depthwise_row *row, uint32_t flags, tw
                                  tw_index step);
 
 // The weights for one row of an unrolled filter stay in registers.
-enum { TW_MOST_UNROLLED_WIDTH = 7, TW_MOST_UNROLLED_TAPS = 9 };
+enum { TW_MOST_UNROLLED_WIDTH = 7 };
 
 #endif

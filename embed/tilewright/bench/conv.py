@@ -4,7 +4,7 @@ import argparse
 import functools
 import json
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -89,19 +89,21 @@ def _chosen_peers(names: list[str] | None) -> dict[str, Peer]:
     return {name: peer for name, peer in installed.items() if name.lower() in wanted}
 
 
-def run(arguments: argparse.Namespace) -> None:
-    layers = [layer for layer in LAYERS if arguments.only in str(layer)]
+def compare(
+    arguments: argparse.Namespace,
+    every_layer: Sequence[Layer],
+    time: Callable[[Layer, Mapping[str, Peer]], dict[str, float]],
+) -> None:
+    """Prints the table of a suite. `time` races us on one layer against some of conv_peers.installed()."""
+    layers = [layer for layer in every_layer if arguments.only in str(layer)]
     if not layers:
-        raise InputError(f"no layer's name has {arguments.only!r}; one is {str(LAYERS[0])!r}")
+        raise InputError(f"no layer's name has {arguments.only!r}; one is {str(every_layer[0])!r}")
     if arguments.threads < 1 or not 0 <= arguments.seconds < 3600:
         raise InputError("--threads must be 1 or more, and --seconds from 0 up to an hour")
     if arguments.json:
         outputs.check_place(arguments.json)
     peers = _chosen_peers(arguments.peer)
-    speeds = {
-        str(layer): race(Work(layer, arguments.threads), {OURS: ours, **peers}, arguments.seconds)
-        for layer in tqdm(layers, leave=False, disable=None)
-    }
+    speeds = {str(layer): time(layer, peers) for layer in tqdm(layers, leave=False, disable=None)}
     ratios = {name: each[OURS] / max(each[peer] for peer in peers) for name, each in speeds.items()}
     rows = [[name, *each.values(), ratios[name]] for name, each in speeds.items()]
     print(table(["layer, GFLOP/s", OURS, *peers, "ratio"], rows))
@@ -110,3 +112,11 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if arguments.json:
         write_whole(arguments.json, json.dumps(speeds, indent=1))
+
+
+def in_float32(arguments: argparse.Namespace, layer: Layer, peers: Mapping[str, Peer]) -> dict[str, float]:
+    return race(Work(layer, arguments.threads), {OURS: ours, **peers}, arguments.seconds)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    compare(arguments, LAYERS, functools.partial(in_float32, arguments))

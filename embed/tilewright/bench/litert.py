@@ -15,9 +15,10 @@ _SCHEMA_VERSION = 3
 
 class Tensor(NamedTuple):
     array: Array
-    # If it is quantised: one, or one for each index of `axis`. Zero points are 0.
+    # If it is quantised: one, or one for each index of `axis`.
     scales: Sequence[float] | Array = ()
     axis: int = 0
+    zero_point: int = 0
 
 
 def _described(tensor: Tensor, buffer: int) -> Any:
@@ -25,7 +26,7 @@ def _described(tensor: Tensor, buffer: int) -> Any:
     described = schema.TensorT(list(tensor.array.shape), kind, buffer)
     if count := len(tensor.scales):
         described.quantization = schema.QuantizationParametersT(
-            scale=list(tensor.scales), zeroPoint=[0] * count, quantizedDimension=tensor.axis
+            scale=list(tensor.scales), zeroPoint=[tensor.zero_point] * count, quantizedDimension=tensor.axis
         )
     return described
 

@@ -23,6 +23,7 @@ SUITES: dict[str, str] = {
     "c_library": "an exported C library against tw.matmul",
     "llama": "llama.cpp with the ggml back end against llama.cpp alone",
     "conv": "ResNet-50's dense convolutions, against PyTorch, ONNX Runtime and XNNPACK",
+    "depthwise": "MobileNetV2's depthwise layers, in f32 or int8, against the same",
     "sparse": "sparse kernels against LIBXSMM",
     "seismic": "the seismic example: fused, unfused and as plain C",
 }

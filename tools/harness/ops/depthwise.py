@@ -122,7 +122,10 @@ def _trial(
     problem = np.array(
         [members.get(name, 0) for name in library.structs[_PROBLEM]], f"i{target.pointer_bits // 8}"
     )
-    variant = (across == _UNROLLED and down.taps == across.taps) << library.constants["TW_TAPS_Y_SHIFT"]
+    constants = (
+        {"TAPS_Y": down.taps, "TAPS_X": across.taps, "STEP": across.stride} if across == _UNROLLED else {}
+    )
+    variant = sum(value << library.constants[f"TW_{name}_SHIFT"] for name, value in constants.items())
     scratch = np.full(_SCRATCH_BYTES, 0xFF, np.uint8)
 
     def mistake(found: Array) -> str | None:
@@ -134,7 +137,14 @@ def _trial(
         return None
 
     label = f"{tile.name} on {height}x{width}x{channels} of {kind} values, {down} by {across}, {is_planar=}"
-    arguments: list[int | Array] = [problem, image.read_only(), weights.read_only(), out.memory, scratch, variant]
+    arguments: list[int | Array] = [
+        problem,
+        image.read_only(),
+        weights.read_only(),
+        out.memory,
+        scratch,
+        variant,
+    ]
     return Trial(
         Call(f"walk_{tile.name}", arguments, "start" if number % 5 == 4 else "end", label), out, mistake
     )

@@ -16,7 +16,7 @@ from tilewright.support.errors import InputError
 
 from . import family
 from .dense_family import DenseFamily
-from .families import depthwise_family
+from .depthwise_family import DepthwiseFamily
 from .window import Window, group_count
 
 # From the outermost axis of NHWC in, the place of each in memory.
@@ -116,8 +116,8 @@ def lines(arguments: argparse.Namespace, target: Target, core: Core | None) -> I
         return
     request = _request(_layer(arguments, window, shapes, elements), arguments.threads, target)
     is_depthwise = request["layer.channels"] == request["layer.filters"] == 1
-    own = depthwise_family(product, target, out, core) if is_depthwise else None
-    families = filter(None, (own, DenseFamily.of(product, target, out, core)))
+    own = DepthwiseFamily.of(product, target, out, core) if is_depthwise else None
+    families: Iterator[family.Family] = filter(None, (own, DenseFamily.of(product, target, out, core)))
     plans = ((each, family.plan(each, request)) for each in families)
     chosen, plan = next((each, plan) for each, plan in plans if plan["items"])
     caches = ", ".join(f"L{level} {core.values[f'l{level}_kib']} KiB" for level in (1, 2, 3))

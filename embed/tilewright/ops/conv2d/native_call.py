@@ -16,7 +16,7 @@ from tilewright.runtime.dtypes import dtype_of
 from tilewright.runtime.native import LazyDict, Struct
 
 from .dense_family import DenseFamily
-from .families import depthwise_family
+from .depthwise_family import DepthwiseFamily
 from .family import Family
 from .packed_filter import Form, PackedFilter
 
@@ -38,7 +38,7 @@ def _record(key: tuple[Any, ...]) -> Struct:
     w = dtype_of(form.product.rhs) if form else w
     product, epilogue = types = result_types(x, w, out, records.asked(steps, library), library)
     dense = DenseFamily.of(product, target, epilogue.out, core)
-    own = depthwise_family(product, target, epilogue.out, core) if is_depthwise else None
+    own = DepthwiseFamily.of(product, target, epilogue.out, core) if is_depthwise else None
     members = {
         **_family_members("own", own, epilogue),
         **_family_members("dense", dense.only(form.kernel) if form else dense, epilogue),
