@@ -120,6 +120,48 @@ def test_a_fault_in_a_type_is_named_too(tmp_path, old, new, expected):
     assert complaint(tmp_path, {"types.yaml": TYPES.replace(old, new)}).startswith(f"types.yaml:{expected}")
 
 
+STEPS = """\
+steps:
+  cap:
+    operands: [limit]
+    defaults: {limit: 30}
+    apply: $limit * TW_TANH($x / $limit)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("apply", "aply", "5: steps.cap.aply: unknown key; did you mean apply?"),
+        ("$x", "$y", "5: apply: $y stands for nothing here; use $x, $limit"),
+        ("[limit]", "[limit, a, b, c]", "3: steps.cap.operands: give at most 3"),
+        ("[limit]", "[limit, X]", "3: steps.cap.operands: x is the step's input"),
+        ("{limit:", "{limt:", "4: steps.cap.defaults.limt: limt is not one of its operands"),
+        ("30", "nan", "4: steps.cap.defaults.limit: 'nan' is not valid here; write a number, inf or -inf"),
+        ("cap", "bias", "2: steps.bias: the library has this name too"),
+        ("cap", "'a(); b'", "2: steps.a(); b: 'a(); b' is not valid here"),
+        ("steps:", "flagged: {}\nsteps:", "1: flagged: the flags are fixed"),
+    ],
+)
+def test_a_fault_in_a_step_is_named_too(tmp_path, old, new, expected):
+    assert complaint(tmp_path, {"epilogue.yaml": STEPS.replace(old, new)}).startswith(
+        f"epilogue.yaml:{expected}"
+    )
+
+
+def test_steps_from_outside_may_replace_the_trees_but_not_each_other(tmp_path):
+    saved = "\ufeff" + STEPS.replace("cap", "ReLU").replace("[limit]", "LIMIT").replace("\n", "\r\n\r\n")
+    assert (
+        "#define TW_STEP_RELU 1  // takes limit\n"
+        in declared(tmp_path, {"Epilogue.YML": saved})["tilewright.h"]
+    )
+    assert "has this name too" in complaint(tmp_path, {"more/epilogue.yaml": saved})
+
+
+def test_a_spec_of_tiles_may_be_called_epilogue(tmp_path):
+    assert "3x8x1" in declared(tmp_path, {"epilogue.yaml": SPEC})["avx2_f32f32f32.c"]
+
+
 def _doubling(form):
     return "a0: &a0 {x: y}\n" + "".join(
         f"a{n + 1}: &a{n + 1} {form.format(f'*a{n}, *a{n}')}\n" for n in range(60)

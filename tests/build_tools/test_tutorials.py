@@ -87,6 +87,24 @@ def test_adding_a_format(tree):
     assert "#define TW_FORMAT_TQ2_0 0xc000u" in header
 
 
+def test_adding_a_step(tree):
+    follow("adding-a-step.md", tree, "f32f32f32")
+    assert "const float *soft_cap_limit" in (tree / "capped.h").read_text()
+    tree.write(
+        "from_c.py",
+        """if True:
+        import numpy as np, tilewright as tw, entry_points
+        from tools.harness import Call
+        source = '''void f(float *x, float *y) { const tw_step step = {TW_STEP_HARD_SWISH};
+          tw_matmul_strided(&(float){1}, 1, x, 9, y, 9, 1, 9, 1, TW_F32F32F32 | TW_STEPS,
+                            &(tw_epilogue){.steps = &step, 1}, tw_cpu_data); }'''
+        x, y = np.arange(-4, 5, dtype="f4"), np.zeros(9, "f4")
+        entry_points.Caller(tw.Target.host()).run(source, [Call("f", [x, y])])
+        assert np.allclose(y, x * np.clip(x + 3, 0, 6) / 6)""",
+    )
+    tree.python("from_c.py", PYTHONPATH="embed:tests")
+
+
 def test_adding_an_instruction_set(tree):
     needs_to_run(Target("x86_64", cpu="haswell"))
     wasmtime = pytest.importorskip("wasmtime")

@@ -71,7 +71,9 @@ class Catalog:
         files = [path for path in dict.fromkeys([*own, *added]) if set(self._roots).isdisjoint(path.parents)]
         self._read: dict[Path, Document] = {}
         self._tables = [self._document(path, "types") for path in files if path.stem == "types"]
-        step_files = [path for path in files if path.stem == "epilogue" and not migration.is_spec(path)]
+        step_files = [
+            path for path in files if path.stem.lower() == "epilogue" and not migration.is_spec(path)
+        ]
         self._epilogues = [self._document(path, "epilogue") for path in step_files]
         self._steps = epilogues.flagged(self._epilogues), epilogues.steps(self._epilogues)
         self._spec_files = [path for path in files if path not in self._read]
