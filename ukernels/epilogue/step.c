@@ -49,13 +49,15 @@ TW_INLINE cursor locate(const tw_step_tile *tile, uint32_t element, const tw_ope
   return (cursor){(const char *)operand->data + offset, down * tile->row_step, across, type, per_element};
 }
 
-TW_INLINE const void *load(void *room, tw_operand_loader *loader, cursor from, tw_index i, tw_index j, tw_index width,
-                           tw_index count) {
+TW_INLINE const void *load(void *room, tw_operand_loader *loader, cursor from, const tw_step_tile *tile, tw_index i,
+                           tw_index j, tw_index count) {
   if (!from.type) return NULL;
   const char *address = from.corner + i * from.down + j * from.across;
-  // Tiles go along the rows, which are too many streams for the hardware to follow.
+  // A tile's rows are too many streams for the hardware to follow. So it asks for those of the tile below it, or if it
+  // is one row of a taller tile, of that to its right.
   if (from.per_element && (uintptr_t)(j * from.across) % TW_CACHE_LINE == 0) {
-    __builtin_prefetch(address + (2 * width - 1) * from.across);
+    const tw_index ahead = tile->height > 1 ? tile->height * from.down : tile->width * from.across;
+    __builtin_prefetch(address + ahead + TW_CACHE_LINE - 1, 0, 2);
   }
   loader(room, address, from.type, !from.across, count);
   return room;
@@ -81,7 +83,7 @@ uint32_t tw_apply_step(const tw_step_tile *given, uint32_t before, const tw_step
       const tw_index count = j + lanes < tile.width ? lanes : tile.columns - j;
       if (element != before) loader(values, values, before, false, lanes);
       input.row = tile.row + i * tile.row_step, input.column = tile.column + j;
-#define LOAD(n) input.operands[n] = load(room##n, loader, cursor##n, i, j, tile.width, count);
+#define LOAD(n) input.operands[n] = load(room##n, loader, cursor##n, &tile, i, j, count);
       FOR_EACH_OPERAND(LOAD)
       [[clang::always_inline]] function(values, count, &input);
     }
