@@ -178,9 +178,11 @@ STEP_LIST = """
     static void causal(void *values, word count, const tw_step_input *at) {
       float *x = values;
       const float *fill = at->operands[0];
-      for (word i = 0; i < count; ++i) x[i] = at->column + i > at->row + *(int32_t *)at->context ? fill[i] : x[i];
+      const word last = at->row + *(int32_t *)at->context;
+      for (word i = 0; i < count; ++i) x[i] = at->column + i > last ? fill[i] : x[i];
     }
-    int32_t layer(void *a, void *b, void *c, word M, word N, word K, float *scale, int8_t *residual, float *fill) {
+    int32_t layer(void *a, void *b, void *c, word M, word N, word K, float *scale, int8_t *residual,
+                  float *fill) {
       int32_t diagonal = 2;
       const tw_step steps[] = {
           {TW_STEP_MULTIPLY, {{scale, TW_PER_COLUMN, .type = TW_F32}}},
@@ -189,8 +191,8 @@ STEP_LIST = """
           {TW_STEP_CALL, {{fill, TW_PER_ROW}}, causal, &diagonal},
       };
       const tw_epilogue epilogue = {.steps = steps, .step_count = 4};
-      return tw_matmul_strided(a, K, b, N, c, N, M, N, K, TW_S8S8S32 | TW_STEPS | TW_OUTPUT(TW_F32), &epilogue,
-                               tw_cpu_data);
+      return tw_matmul_strided(a, K, b, N, c, N, M, N, K, TW_S8S8S32 | TW_STEPS | TW_OUTPUT(TW_F32),
+                               &epilogue, tw_cpu_data);
     }"""
 BAD_LISTS = [
     "{TW_STEP_ADD}",
@@ -205,7 +207,8 @@ BAD_LISTS = [
 def check_step_lists(caller):
     refused = (
         f"int32_t bad{number}(void *c) {{ const tw_step step = {step}; return tw_matmul_strided("
-        "c, 1, c, 1, c, 1, 1, 1, 1, TW_F32F32F32 | TW_STEPS, &(tw_epilogue){.steps = &step, 1}, tw_cpu_data); }"
+        "c, 1, c, 1, c, 1, 1, 1, 1, TW_F32F32F32 | TW_STEPS, &(tw_epilogue){.steps = &step, 1},"
+        "tw_cpu_data); }"
         for number, step in enumerate(BAD_LISTS)
     )
     m, n, k, random = 41, 67, 30, np.random.default_rng(0)

@@ -23,7 +23,8 @@ DONE, BAD_SIZE, NO_SCRATCH = range(3)
 BAD_TYPE, BAD_ARGUMENT, BAD_WEIGHTS, BAD_CPU = range(16, 20)
 # They have few variants, so that most plans fall back.
 SMALL = "--cpu host --types f32f32f32,f64f64f64,u8s8s32 --variants 6"
-FUSED = "--cpu host --types u8s8s32 --variants 6 --fuse bias,scale,zero_point,low,high,s8 --fuse requantize:column:all,relu,s8"
+FUSED = "--cpu host --types u8s8s32 --variants 6 --fuse bias,scale,zero_point,low,high,s8"
+FUSED += " --fuse requantize:column:all,relu,s8"
 EVERY_TYPE = f"--cpu host --variants 20 --types {','.join(LIBRARY.products)}"
 PORTABLE = "--types f32f32f32 --variants 6"
 

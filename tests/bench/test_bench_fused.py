@@ -11,7 +11,9 @@ pytestmark = pytest.mark.slow
 def test_each_layer_is_checked_and_timed_beside_the_peers(capsys, monkeypatch):
     for module, _ in fused.PEERS.values():
         pytest.importorskip(module)
-    monkeypatch.setattr(fused, "LAYERS", [(kind, 64, 32) for kind in (fused.GELU, fused.GATE, fused.RESIDUAL)])
+    monkeypatch.setattr(
+        fused, "LAYERS", [(kind, 64, 32) for kind in (fused.GELU, fused.GATE, fused.RESIDUAL)]
+    )
     status, out, _ = command(capsys, "bench", "fused", "--quick")
     header, *rows = out.splitlines()[1:]
     assert status == 0 and header.split()[2:6] == ["bare", "fused", *fused.PEERS]

@@ -38,8 +38,8 @@ class Layer(NamedTuple):
 
     @classmethod
     def random(cls, kind: str, m: int, n: int, k: int) -> "Layer":
-        normal = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
-        x, weights, bias, other = (copy(normal(shape)) for shape in ((m, k), (k, n), (n,), (m, n)))
+        normal, shapes = np.random.default_rng(0).standard_normal, ((m, k), (k, n), (n,), (m, n))
+        x, weights, bias, other = (copy(normal(shape, np.float32)) for shape in shapes)
         weights /= k**0.5
         return cls(kind, x, weights, bias, other, empty((m, n), x.dtype))
 
