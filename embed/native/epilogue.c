@@ -38,12 +38,14 @@ static word list_steps(call *call, epilogue_call *self, object *list, object **k
   return length;
 }
 
-// Returns an array's dtype, or for a number `int` or `float`.
+// Returns an array's dtype, or for a number `int` or `float`. None and the infinities may stand for a default, and are
+// returned as they are.
 static object *kind_of(call *call, epilogue_call *self, listed_operand *each) {
   number number;
   each->array = NULL;
+  if (each->given == py.none) return py.none;
   if (tw_read_number(&number, each->given)) {
-    each->constant = number.value;
+    if (__builtin_isinf(each->constant = number.value)) return each->given;
     return number.is_float ? py.float_type : py.int_type;
   }
   if (py.PyErr_Occurred()) return NULL;
@@ -126,12 +128,17 @@ bool tw_read_epilogue(call *call, epilogue_call *self, const epilogue_record *re
                       const word *shape, word rank, word columns, const operand *out) {
   self->overlaps_out = false;
   to->steps = self->steps, to->step_count = self->step_count;
-  if (record->lacks_operands || !read_flagged(call, self, record, (const void **)to, columns, out)) return false;
+  if (!read_flagged(call, self, record, (const void **)to, columns, out)) return false;
+  if (self->step_count) py.memcpy(self->steps, record->defaults, self->step_count * sizeof(tw_step));
   TW_ROLLED
   for (word number = 0; number < self->operand_count; ++number) {
     listed_operand *each = &self->operands[number];
     object *dtype = py.PyTuple_GetItem(record->operand_dtypes, number);
     operand *x = each->array;
+    if (dtype == py.none) {
+      each->bound = NULL;
+      continue;
+    }
     if (!x) {
       if (!tw_store_number(&each->constant, dtype, each->constant, true)) return false;
       continue;
@@ -178,17 +185,18 @@ object *tw_bind_epilogue(call *call, epilogue_call *self) {
   TW_ROLLED
   for (word number = 0; number < self->operand_count; ++number) {
     listed_operand *each = &self->operands[number];
-    each->bound->data = &each->constant, each->bound->batch_stride = 0;
+    if (each->bound) each->bound->data = &each->constant;
     if (!(per[number] = each->array ? bind_array(call, each->bound, each->array) : TW_PER_ALL)) return NULL;
   }
   return hold(call, py.PyBytes_FromStringAndSize(per, self->operand_count));
 }
 
 void tw_move_steps(tw_step *to, const epilogue_call *self, word rank, word index) {
+  if (self->step_count) py.memcpy(to, self->steps, self->step_count * sizeof *to);
   TW_ROLLED
   for (const listed_operand *each = self->operands; each < self->operands + self->operand_count; ++each) {
+    if (!each->array) continue;
     tw_operand *moved = (tw_operand *)((char *)to + ((char *)each->bound - (const char *)self->steps));
-    *moved = *each->bound;
-    if (each->array) moved->data = each->array->data + tw_offset(each->array, rank, index);
+    moved->data = each->array->data + tw_offset(each->array, rank, index);
   }
 }

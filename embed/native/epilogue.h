@@ -16,13 +16,13 @@ enum { MOST_LISTED = TW_MOST_STEPS * TW_MOST_OPERANDS, SPARE_OPERANDS = 4 };
 typedef struct {
   object *sum_dtype, *value_dtype;  // the second is that after the flagged steps
   word column_steps, sum_steps;     // a bit for each flagged step whose operand is per column, and has the sums' type
-  object *operand_dtypes;           // a tuple, with the type that each listed operand must have
-  word lacks_operands;              // Python has their defaults
+  object *operand_dtypes;           // a tuple, with the type that each listed operand must have, or None for its default
+  const tw_step *defaults;          // the operands that are left out or take their default
 } epilogue_record;
 
 typedef struct {
   object *given;
-  tw_operand *bound;  // in `steps`
+  tw_operand *bound;  // in `steps`, or null once it is known to take its default
   operand *array;     // null for a number
   double constant;
 } listed_operand;

@@ -138,6 +138,11 @@ steps:
         ("[limit]", "[limit, X]", "3: steps.cap.operands: x is the step's input"),
         ("{limit:", "{limt:", "4: steps.cap.defaults.limt: limt is not one of its operands"),
         ("30", "nan", "4: steps.cap.defaults.limit: 'nan' is not valid here; write a number, inf or -inf"),
+        (
+            "30}",
+            "0.5}\n    takes: any",
+            "4: steps.cap.defaults.limit: the step takes integers, and 0.5 is no",
+        ),
         ("cap", "bias", "2: steps.bias: the library has this name too"),
         ("cap", "'a(); b'", "2: steps.a(); b: 'a(); b' is not valid here"),
         ("steps:", "flagged: {}\nsteps:", "1: flagged: the flags are fixed"),
@@ -152,10 +157,15 @@ def test_a_fault_in_a_step_is_named_too(tmp_path, old, new, expected):
 def test_steps_from_outside_may_replace_the_trees_but_not_each_other(tmp_path):
     saved = "\ufeff" + STEPS.replace("cap", "ReLU").replace("[limit]", "LIMIT").replace("\n", "\r\n\r\n")
     assert (
-        "#define TW_STEP_RELU 1  // takes limit\n"
-        in declared(tmp_path, {"Epilogue.YML": saved})["tilewright.h"]
+        "#define TW_STEP_RELU 1  // takes limit\n" in declared(tmp_path, {"Epilogue.YML": saved})["public.h"]
     )
     assert "has this name too" in complaint(tmp_path, {"more/epilogue.yaml": saved})
+
+
+def test_a_new_step_changes_no_file_that_tiles_include(tmp_path):
+    before, after = (declared(tmp_path, {"epilogue.yaml": text}) for text in ("steps: {}", STEPS))
+    changed = {name for name in after if after[name] != before[name]}
+    assert changed == {"public.h", "step_table.h", "steps_f32.c"} and "TW_STEP_CAP 1000 " in after["public.h"]
 
 
 def test_a_spec_of_tiles_may_be_called_epilogue(tmp_path):

@@ -88,7 +88,8 @@ def test_adding_a_format(tree):
 
 
 def test_adding_a_step(tree):
-    follow("adding-a-step.md", tree, "f32f32f32")
+    tree.write("mine/more/epilogue.yaml", "steps: {over: {takes: integers, operands: by, apply: $x / $by}}")
+    follow("adding-a-step.md", tree, "f32f32f32,s8s8s32")
     assert "const float *soft_cap_limit" in (tree / "capped.h").read_text()
     tree.write(
         "from_c.py",
@@ -100,7 +101,10 @@ def test_adding_a_step(tree):
                             &(tw_epilogue){.steps = &step, 1}, tw_cpu_data); }'''
         x, y = np.arange(-4, 5, dtype="f4"), np.zeros(9, "f4")
         entry_points.Caller(tw.Target.host()).run(source, [Call("f", [x, y])])
-        assert np.allclose(y, x * np.clip(x + 3, 0, 6) / 6)""",
+        assert np.allclose(y, x * np.clip(x + 3, 0, 6) / 6)
+        # The lanes past the last column must not trap.
+        a, by = np.full((5, 3), 10, np.int8), np.arange(1, 6, dtype=np.int32)
+        assert (tw.matmul(a, a.T, epilogue=[("over", by)]) == 300 // by).all()""",
     )
     tree.python("from_c.py", PYTHONPATH="embed:tests")
 

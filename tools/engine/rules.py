@@ -176,7 +176,7 @@ class _Rules:
         pieces = [self._compile(path) for folder in folders for path in sorted(folder.rglob("*.c"))]
         pieces += [self._compile(path, isa) for path, isa in generated.items() if path.suffix == ".c"]
         rest = [self._link("ukernels.bc", pieces, linking.whole_library)]
-        rest.append(self._copy("tilewright.h", self._folder / "src/tilewright.h"))
+        rest.append(self._copy("tilewright.h", self._folder / "src" / generate.PUBLIC_HEADER))
         runtime: list[Step] = []
         if "host" in facts:
             runtime += map(self._compile, sorted(_RUNTIME.glob("*.c")))

@@ -16,6 +16,9 @@ from . import epilogue, vector_operations
 from .ops import Planner, operations
 from .source import Source
 
+# It ships as tilewright.h.
+PUBLIC_HEADER = "public.h"
+
 
 def _no_tiles(group: Group, request: Request) -> SpecError:
     usable = [
@@ -77,8 +80,10 @@ def _headers(project: Project, tiles: Sequence[Tile]) -> list[Source]:
         "asking": sorted((name, mask) for name, mask in needs if mask & on_request),
     }
     parts = [op.header for op in operations().values() if op.header]
-    public = Source("tilewright.h", "tilewright.h.j2", {**tables, "parts": parts})
-    return [public, Source("select.h", "select.h.j2", tables)]
+    # Every tile includes the first. It lacks the steps' names, so that a new step rebuilds no tile.
+    own = Source("tilewright.h", "tilewright.h.j2", {**tables, "parts": parts, "steps": ()})
+    public = Source(PUBLIC_HEADER, "tilewright.h.j2", {**tables, "parts": parts})
+    return [own, public, Source("select.h", "select.h.j2", tables)]
 
 
 def sources(project: Project) -> list[Source]:

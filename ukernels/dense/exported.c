@@ -33,8 +33,8 @@ void tw_general_packer(char *panels, tw_index panel_stride, const char *from, tw
 // Each call of the epilogue tests the flags and interprets the list, so it takes several vectors if it can.
 void tw_finish_sums(const tw_output *given, uint32_t flags, const char *sums, tw_index width, tw_index rows,
                     tw_index columns, tw_epilogue_function *epilogue, tw_index lanes, tw_index sum_size) {
-  enum { AT_ONCE = 4, MOST_VECTOR_BYTES = 128 * sizeof(double) };
-  _Alignas(TW_CACHE_LINE) char tile[AT_ONCE * MOST_VECTOR_BYTES];
+  enum { AT_ONCE = 4 };
+  _Alignas(TW_CACHE_LINE) char tile[AT_ONCE * TW_MOST_VECTOR_BYTES];
   tw_output output = *given;
   output.addend = output.partial = NULL;
   flags |= TW_FORM_AT_RUN_TIME;

@@ -5,8 +5,6 @@
 #define FOR_EACH_OPERAND(action) action(0) action(1) action(2)
 _Static_assert(TW_MOST_OPERANDS == 3, "FOR_EACH_OPERAND must reach them all");
 
-enum { MOST_VECTOR_BYTES = 128 * sizeof(double) };
-
 // What the step works on: an integer becomes a float if the step or any operand needs one.
 TW_INLINE uint32_t element_in(uint32_t element, const tw_step *form) {
   bool needs_floats = !tw_describe_step(form->kind).takes_integers;
@@ -72,7 +70,7 @@ uint32_t tw_apply_step(const tw_step_tile *given, uint32_t before, const tw_step
   tw_step_input input = {.lanes = lanes, .batch = tile.batch, .context = step->context};
 #define LOCATE(n) \
   const cursor cursor##n = locate(&tile, element, &form->operands[n], &step->operands[n]); \
-  _Alignas(double) char room##n[MOST_VECTOR_BYTES];
+  _Alignas(double) char room##n[TW_MOST_VECTOR_BYTES];
   FOR_EACH_OPERAND(LOCATE)
   TW_UNROLLED
   for (tw_index i = 0; i < tile.height; ++i) {

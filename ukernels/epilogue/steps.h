@@ -10,6 +10,8 @@
 // Any other number below the last is one for tw_known_steps. The last says that the form is known only at run time.
 enum { TW_FORM_MASK = 0xffff, TW_FORM_AT_RUN_TIME = 0xffff };
 
+enum { TW_MOST_VECTOR_BYTES = 128 * sizeof(double) };
+
 // A module that numbers its forms defines this. A scalar reaches a kernel that is not inlined, as a pointer in its
 // block would not.
 const tw_epilogue *tw_known_steps(uint32_t number);

@@ -80,6 +80,9 @@ class Interface:
             self.most_depth = self._most_depth(self.epilogue.value)
         except InputError as error:
             self.refuse(str(error))
+        names = [name for name, _ in self.exports[""]]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            self.refuse(f"two parameters would be called {repeated[0]}; rename a step or its operand")
         for name, operand in reversed(self.operands.items()):
             if complaint := too_large(
                 name, tuple(map(self.static.get, operand.axes)), self.element(name), self.target

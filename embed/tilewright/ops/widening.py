@@ -56,6 +56,20 @@ def _magnitude(array: Array) -> int:
 
 
 def may_wrap(types: Types, a: Array, b: Array | Weights, acc: Array | None, steps: Mapping[str, Any]) -> bool:
+    """If so, the sums must be floats. A step that is to work on them as integers cannot have that."""
+    wraps = _may_wrap(types, a, b, acc, steps)
+    on_integers = [step.name for step in types.epilogue.listed if step.given and step.value.kind != "float"]
+    if wraps and on_integers:
+        total = types.product.sum.numpy
+        raise ValueError(
+            f"these sums could overflow the {total} of the step {on_integers[0]}; give it floats"
+        )
+    return wraps
+
+
+def _may_wrap(
+    types: Types, a: Array, b: Array | Weights, acc: Array | None, steps: Mapping[str, Any]
+) -> bool:
     """By a bound on the integer sums. It reads only as much of the operands as it needs to."""
     product = types.product
     if a.shape[-1] <= unchecked_depth(types, acc is not None):

@@ -215,6 +215,25 @@ def test_a_float_result_promises_sums_that_have_not_wrapped():
 
 
 @slow
+def test_integer_steps_wrap_and_are_refused_on_sums_that_could():
+    a, steps = np.full((2, 3), 100, np.int8), [("multiply", 1 << 20)]
+    assert (tw.matmul(a, a.T, epilogue=steps, out_dtype=F32) == (30000 << 20) % 2**32).all()
+    with pytest.raises(ValueError, match="could overflow the int32 of the step multiply"):
+        tw.matmul(a, a.T, acc=np.array([[0], [2**31 - 1]]), epilogue=steps, out_dtype=F32)
+
+
+@slow
+@pytest.mark.parametrize("unbounded", [(), (None,), (np.inf,), (np.float32("inf"),)], ids=str)
+def test_defaults_need_no_python_and_leave_integers_as_they_are(unbounded):
+    a, b = operand((2, 3, 5, 9), np.int8), operand((3, 9, 21), np.int8)
+    steps = [("add", 2**24 + 1), ("clamp", 2**24, *unbounded)]
+    expected = np.maximum(reference(a, b) + 2**24 + 1, 2**24)
+    with no_python():
+        assert_same(tw.matmul(a, b, epilogue=steps), expected)
+    assert_same(tw.matmul(a, b, epilogue=[steps[0], (np.str_("clamp"), *steps[1][1:])]), expected)
+
+
+@slow
 @pytest.mark.parametrize("rows", [1, 70])
 @pytest.mark.parametrize("activations", ["f32", "s8"])
 def test_quantised_weights(activations, rows):
@@ -241,8 +260,8 @@ def test_every_product(types):
         ("f32f32f32", [()], TypeError, "starts with its name"),
         ("f32f32f32", ["gelou"], ValueError, "unknown epilogue step 'gelou'.*gelu"),
         ("f32f32f32", [("bias", 1)], ValueError, "bias comes before the list"),
-        ("f32f32f32", [("relu", 1)], TypeError, "given 1 operands; write 'relu'"),
-        ("f32f32f32", [("add", 1, 2, 3, 4)], TypeError, r"write \('add', term\)"),
+        ("f32f32f32", [("relu", 1)], TypeError, "given 1 operands; write epilogue=.'relu'"),
+        ("f32f32f32", [("add", 1, 2, 3, 4)], TypeError, r"write epilogue=\[\('add', term\)\]"),
         ("f32f32f32", [("add", None)], TypeError, "the term of the step add is None"),
         ("f32f32f32", [("add", "one")], TypeError, "must hold real numbers"),
         ("f32f32f32", [("add", np.ones(4, complex))], TypeError, "must hold real numbers"),

@@ -47,7 +47,9 @@ def flagged_types(names: Iterable[str], total: Element, library: Library) -> dic
 def step_named(name: str, library: Library) -> str:
     if name in library.flagged:
         raise InputError(f"{name} comes before the list of steps; in the list, use add, multiply or clamp")
-    return look_up("epilogue step", name, library.steps)
+    found = look_up("epilogue step", name, library.steps)
+    # The library's own string, where the caller's may be of a subclass.
+    return next(each for each in library.steps if each == found)
 
 
 def check_list(count: int, total: Element, library: Library) -> None:
@@ -76,8 +78,14 @@ def operand_types(value: Element, library: Library) -> list[Element]:
 
 
 def saturated(number: float, element: Element) -> float:
-    """Within the range of a type of integer sums."""
-    return min(max(number, -element.largest), element.largest - 1)
+    """Within the range of a type of sums, if that is an integer."""
+    return number if element.kind == "float" else min(max(number, -element.largest), element.largest - 1)
+
+
+def default_of(name: str, operand: str, library: Library) -> float | None:
+    """It never makes a float of an integer, but is `saturated`."""
+    text = library.steps[name]["defaults"].get(operand)
+    return None if text is None else float(text)
 
 
 def value_after(steps: Steps, total: Element, library: Library) -> Element:

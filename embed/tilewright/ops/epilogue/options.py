@@ -107,11 +107,13 @@ def _constant(name: str, number: float, element: Element) -> Any:
 def _listed_operand(name: str, value: Any) -> Array | float | None:
     if value is None or isinstance(value, int | float):
         return value
-    return arrays.as_array(name, value)
+    array = arrays.as_array(name, value)
+    # A NumPy infinity may stand for a default too.
+    return float(value) if isinstance(value, np.floating) and np.isinf(value) else array
 
 
 def _listed(epilogue: Any, library: Library) -> list[tuple[Any, ...]]:
-    """Each step's name and all its operands: arrays, numbers, or None for a default."""
+    """Each step's name and its operands: arrays, numbers, or None for a default."""
     if not isinstance(epilogue, tuple | list):
         raise TypeError(f'epilogue must be a list of steps, such as ["relu"], not {epilogue!r:.60}')
     found = []
@@ -122,13 +124,8 @@ def _listed(epilogue: Any, library: Library) -> list[tuple[Any, ...]]:
             raise TypeError(f'a step starts with its name, not {shown}; write epilogue=["relu", ("add", x)]')
         name = forms.step_named(name, library)
         names = records.wanted_operands(name, len(given), library)
-        given += [None] * (len(names) - len(given))
-        for operand, value in zip(names, given, strict=True):
-            if value is None and operand not in library.steps[name]["defaults"]:
-                raise TypeError(f"the {operand} of the step {name} is None")
-        found.append(
-            (name, *map(_listed_operand, (f"the {each} of the step {name}" for each in names), given))
-        )
+        labels = (f"the {each} of the step {name}" for each in names)
+        found.append((name, *map(_listed_operand, labels, given)))
     return found
 
 
@@ -148,8 +145,11 @@ def by_name(bias: Any, scale: Any, zero_point: Any, clamp: Any, epilogue: Any = 
 
 
 def _kind(value: Array | float | None) -> records.Kind:
-    """A default does not make an integer a float."""
-    return value.dtype if isinstance(value, np.ndarray) else float if isinstance(value, float) else int
+    if isinstance(value, np.ndarray):
+        return np.dtype(value.dtype)
+    if isinstance(value, float):
+        return value if math.isinf(value) else float
+    return None if value is None else int
 
 
 def asked(steps: Mapping[str, Any]) -> Asked:
@@ -166,16 +166,13 @@ def as_options(steps: Mapping[str, Any]) -> dict[str, Any]:
 
 def _typed_operands(step: Typed, given: tuple[Any, ...], shape: tuple[int, ...]) -> Iterator[Any]:
     facts = library_for(Target.host()).steps[step.name]
-    for operand, element, value in zip(facts["operands"], step.operands, given, strict=True):
+    for operand, element, value in zip(facts["operands"], step.given, given, strict=False):
         name = f"the {operand} of the step {step.name}"
-        if isinstance(value, np.ndarray):
+        if element is None:
+            yield None
+        elif isinstance(value, np.ndarray):
             _check_broadcast(name, value, shape)
             yield _converted(name, value, element)
-        elif value is None:
-            default = float(facts["defaults"][operand])
-            yield _constant(
-                name, default if element.kind == "float" else forms.saturated(default, element), element
-            )
         else:
             yield _constant(name, value if isinstance(value, float) else _number(name, value), element)
 

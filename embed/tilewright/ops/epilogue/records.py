@@ -1,20 +1,22 @@
 """The types in a call's epilogue, and what embed/native/epilogue.c needs to know of them."""
 
+import ctypes
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.library import Element, Library
+from tilewright.library import Element, Library, library_for
+from tilewright.machine.target import Target
 from tilewright.runtime import dtypes
 from tilewright.runtime.dtypes import dtype_of
 
 from . import forms
 from .forms import Operand, Step
 
-# Of an operand: an array's dtype, or for a number `int` or `float`.
-Kind = np.dtype[Any] | type
+# Of an operand: an array's dtype, `int` or `float` for a finite number, or else the infinity or None itself.
+Kind = np.dtype[Any] | type | float | None
 
 
 class Listed(NamedTuple):
@@ -27,11 +29,12 @@ Asked = tuple[str | Listed, ...]
 
 
 class Typed(NamedTuple):
-    """A listed step. It may lack its last operands."""
+    """A listed step."""
 
     name: str
     value: Element
-    operands: tuple[Element, ...]
+    # The types of the operands that were given, but None for one that takes its default.
+    given: tuple[Element | None, ...]
 
 
 class EpilogueTypes(NamedTuple):
@@ -54,11 +57,18 @@ def asked(key: int | tuple[Any, ...], library: Library) -> Asked:
 
 
 def _is_float(name: str, kind: Kind) -> bool:
-    if isinstance(kind, type):
-        return kind is float
+    if not isinstance(kind, np.dtype):
+        return kind is not int
     if not np.can_cast(kind, np.float64, "same_kind"):
         raise TypeError(f"an operand of the step {name} is {kind}, and must hold real numbers")
     return kind.kind not in "biu"
+
+
+def _is_default(name: str, operand: str, kind: Kind, library: Library) -> bool:
+    default = forms.default_of(name, operand, library)
+    if kind is None and default is None:
+        raise TypeError(f"the {operand} of the step {name} is None")
+    return kind is None or (isinstance(kind, float | np.floating) and kind == default)
 
 
 def wanted_operands(name: str, count: int, library: Library) -> list[str]:
@@ -66,17 +76,20 @@ def wanted_operands(name: str, count: int, library: Library) -> list[str]:
     names: list[str] = library.steps[name]["operands"]
     if count > len(names) or not all(each in library.steps[name]["defaults"] for each in names[count:]):
         whole = f"({', '.join([repr(name), *names])})" if names else repr(name)
-        raise TypeError(f"the step {name} was given {count} operands; write {whole}")
+        raise TypeError(f"the step {name} was given {count} operands; write epilogue=[{whole}]")
     return names
 
 
 def _typed(steps: Asked, value: Element, library: Library) -> Iterator[Typed]:
     for given, kinds in (step for step in steps if isinstance(step, Listed)):
         name = forms.step_named(given, library)
-        wanted_operands(name, len(kinds), library)
-        value = forms.value_in(name, value, True in [_is_float(name, kind) for kind in kinds], library)
+        pairs = zip(wanted_operands(name, len(kinds), library), kinds, strict=False)
+        own = [None if _is_default(name, operand, kind, library) else kind for operand, kind in pairs]
+        floats = [_is_float(name, kind) for kind in own if kind is not None]
+        value = forms.value_in(name, value, any(floats), library)
         loadable = {each.numpy: each for each in forms.operand_types(value, library)}
-        yield Typed(name, value, tuple(loadable.get(getattr(kind, "name", ""), value) for kind in kinds))
+        types = (None if kind is None else loadable.get(getattr(kind, "name", ""), value) for kind in own)
+        yield Typed(name, value, tuple(types))
 
 
 def types_of(steps: Asked, total: Element, out: np.dtype[Any] | None, library: Library) -> EpilogueTypes:
@@ -91,6 +104,22 @@ def types_of(steps: Asked, total: Element, out: np.dtype[Any] | None, library: L
     return EpilogueTypes(total, flagged, listed, value, dtypes.output_for(dtype, value, library))
 
 
+def _defaults(listed: Sequence[Typed], library: Library) -> "ctypes.Array[ctypes.c_ssize_t]":
+    """A tw_step for each, whose operands point to their defaults."""
+    words, constants = list[int](), []
+    for name, value, _ in listed:
+        row = dict.fromkeys(library.structs["tw_step"], 0)
+        for place, operand in enumerate(library.steps[name]["operands"]):
+            default = forms.default_of(name, operand, library) or 0
+            with np.errstate(over="ignore"):
+                constants.append(np.array(forms.saturated(default, value), dtype_of(value)))
+            row |= forms.operand_members(place, {"data": constants[-1].ctypes.data})
+        words += row.values()
+    steps: ctypes.Array[ctypes.c_ssize_t] = (ctypes.c_ssize_t * len(words))(*words)
+    vars(steps)["constants"] = constants
+    return steps
+
+
 def members(types: EpilogueTypes, library: Library) -> dict[str, object]:
     """Those of a record that has an `epilogue_record epilogue`."""
     bits = {name: 1 << place for place, name in enumerate(library.structs["tw_epilogue"])}
@@ -100,14 +129,18 @@ def members(types: EpilogueTypes, library: Library) -> dict[str, object]:
         "value_dtype": dtype_of(value),
         "column_steps": sum(bits[name] for name in types.flagged if library.flagged[name]["per"] == "column"),
         "sum_steps": sum(bits[name] for name, element in types.flagged.items() if element == types.total),
-        "operand_dtypes": tuple(dtype_of(each) for step in types.listed for each in step.operands),
-        "lacks_operands": any(len(x.operands) < len(library.steps[x.name]["operands"]) for x in types.listed),
+        "operand_dtypes": tuple(each and dtype_of(each) for step in types.listed for each in step.given),
+        "defaults": _defaults(types.listed, library),
     }
     return {f"epilogue.{name}": member for name, member in own.items()}
 
 
 def steps(types: EpilogueTypes, bound: bytes | None) -> tuple[str | Step, ...]:
     """What is compiled in, given the key from tw_bind_epilogue."""
-    per = (forms.PER[code - 1] for code in bound or b"")
-    listed = (Step(x.name, tuple([Operand(next(per), each) for each in x.operands])) for x in types.listed)
-    return (*types.flagged, *listed)
+    per, library = (forms.PER[code - 1] for code in bound or b""), library_for(Target.host())
+    found: list[str | Step] = [*types.flagged]
+    for name, value, given in types.listed:
+        operands = [Operand(next(per), each or value) for each in given]
+        operands += [Operand("all", value)] * (len(library.steps[name]["operands"]) - len(given))
+        found.append(Step(name, tuple(operands)))
+    return tuple(found)

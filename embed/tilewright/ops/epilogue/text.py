@@ -47,18 +47,19 @@ def _typed(step: str, operand: Written, value: Element, library: Library) -> Ope
     known = {each.name: each for each in forms.operand_types(value, library)}
     name = look_up("type", (operand.element or value).name, known, f" for an operand on {value.name} values")
     number = 0 if operand.is_default else operand.number or 0
-    if value.kind != "float" and number != forms.saturated(number, value):
+    if number != forms.saturated(number, value):
         raise InputError(f"the {operand.name} of the step {step} is beyond the range of {value.name}")
     return Operand(operand.per, known[name])
 
 
 def _operand(step: str, name: str, text: str, library: Library) -> Written:
-    if not text:
-        if (default := library.steps[step]["defaults"].get(name)) is None:
-            raise InputError(
-                f"the step {step} needs its {name}: add :NUMBER, or one of :{', :'.join(forms.PER)}"
-            )
-        return Written(name, number=float(default), is_default=True)
+    default = forms.default_of(step, name, library)
+    if not text and default is None:
+        raise InputError(f"the step {step} needs its {name}: add :NUMBER, or one of :{', :'.join(forms.PER)}")
+    if not text or (
+        text.lower().lstrip("+-") == "inf" and _NUMBER.fullmatch(text) and float(text) == default
+    ):
+        return Written(name, number=default, is_default=True)
     if _NUMBER.fullmatch(text):
         return Written(name, number=float(text), is_float=not _INTEGER.fullmatch(text))
     per, dot, kind = text.partition(".")
@@ -77,7 +78,9 @@ def parse(steps: Iterable[str], library: Library) -> Parsed:
     for word in steps:
         spelt, *given = word.split(":")
         name = look_up("epilogue step", spelt, [*library.flagged, *library.steps])
-        if name in library.flagged and not (listed or given):
+        if name in library.flagged and given:
+            raise InputError(f"{name} takes no colon; for such an operand, use add, multiply or clamp")
+        if name in library.flagged and not listed:
             flagged.append(name)
             continue
         names = library.steps[forms.step_named(name, library)]["operands"]
