@@ -13,16 +13,21 @@ enum {
   MOST_FILTER_BYTES = 64 << 10,
   // Each strided channel is a stream of its own.
   MOST_STRIDED_CHANNELS = 32,
+  LOAD_TICKS = TW_TICKS_PER_CYCLE / 3,
   // About what copying a pixel's channels costs, as a multiple of the arithmetic on them.
   COPYING_FACTOR = 3,
+  // The most by which memory, copies and the epilogue may stretch an estimate.
+  SLOWEST_FACTOR = 16,
 };
 
-// For one row of the output. Loading a tile's weights costs about as much as one more pixel.
+// For one row of the output. Each input and weight of a tile takes a load for its address, and one for each vector.
 TW_INLINE uint64_t ticks_of_row(const tw_conv_layer *layer, const tw_kernel_facts *kernel) {
-  const uint64_t pixels = tw_times(tw_ceil_div(layer->x.outputs, kernel->m0), kernel->m0 + 1);
-  const tw_index multiplies = tw_ceil_div(layer->y.taps, kernel->k0) * layer->x.taps * (kernel->n0 / kernel->atom_n);
-  const uint64_t each = tw_times(multiplies * (layer->groups < kernel->n0 ? COPYING_FACTOR : 1), kernel->atom_ticks);
-  return tw_times(tw_times(pixels, tw_ceil_div(layer->groups, kernel->n0)), each);
+  const tw_index taps = layer->y.taps * layer->x.taps, sums = kernel->m0 * kernel->n0 / kernel->atom_n;
+  const tw_index addresses = layer->y.taps * tw_line_entries(&layer->x, kernel->m0) + taps;
+  const tw_index loads = addresses * (1 + kernel->n0 / (kernel->atom_n * kernel->k0));
+  const uint64_t each = tw_times(tw_ceil_div(taps, kernel->k0) * sums, kernel->atom_ticks) + loads * LOAD_TICKS;
+  const uint64_t tiles = tw_times(tw_ceil_div(layer->x.outputs, kernel->m0), tw_ceil_div(layer->groups, kernel->n0));
+  return tw_times(tiles, each * (layer->groups < kernel->n0 ? COPYING_FACTOR : 1));
 }
 
 TW_INLINE tw_index constants_of(const tw_conv_layer *layer) {
@@ -67,11 +72,10 @@ void tw_plan_depthwise(tw_conv_plan *plan, const tw_conv_request *request, const
   plan->blocks = blocks_of(request, facts, m0, n0);
   plan->scratch = tw_lay_out_depthwise(layer, &plan->blocks, n0, facts->lhs_size, facts->rhs_size).size;
   if (plan->scratch > request->most_scratch) return;
-  // Loads and the epilogue take about as long again as the multiplies.
-  plan->cycles = tw_cycles_of(tw_times(tw_times(least, 2 * (uint64_t)layer->y.outputs), layer->batch));
+  plan->cycles = tw_cycles_of(tw_times(tw_times(least, layer->y.outputs), layer->batch));
 
   const tw_index threads = tw_threads_for(facts->core, plan->cycles, request->threads);
-  const tw_index for_interrupts = request->is_interruptible ? tw_ceil_div(plan->cycles, TW_MOST_ITEM_CYCLES / 8) : 1;
+  const tw_index for_interrupts = request->is_interruptible ? tw_ceil_div(plan->cycles, TW_MOST_ITEM_CYCLES / SLOWEST_FACTOR) : 1;
   const tw_index wanted = tw_max(tw_max(threads > 1 ? TW_ITEMS_PER_THREAD * threads : 1, for_interrupts), 1);
   const tw_index bands = tw_ceil_div(wanted, tw_conv_item_count(layer, &plan->blocks));
   plan->blocks.rows = tw_ceil_div(layer->y.outputs, bands);

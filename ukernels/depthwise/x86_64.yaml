@@ -15,7 +15,7 @@ op: depthwise
 arch: x86_64
 isa: avx2
 types: f32f32f32
-tiles: [7x8x1, 8x8x1]
+tiles: [7x8x1, 4x16x1]
 ---
 op: depthwise
 arch: x86_64

@@ -160,7 +160,7 @@ def test_explain_names_the_tile(capsys):
     assert (lines["input"], lines["filter"]) == ("read in place", "unrolled")
     lines = explained(capsys, "1x18x18x96", "5x5x1x96", *layer, "--layout", "nchw")
     assert (
-        "_8x8x1_" in lines["tile"] and "copied" in lines["input"] and lines["filter"] == "each row unrolled"
+        "_4x16x1_" in lines["tile"] and "copied" in lines["input"] and lines["filter"] == "each row unrolled"
     )
     assert "tw_matmul_tile" in explained(capsys, "1x50x50x96", "40x40x1x96", *layer)["tile"]
 

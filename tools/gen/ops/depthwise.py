@@ -36,8 +36,9 @@ def _lanes(atom: VectorAtom) -> tuple[list[list[int]], list[int]]:
 
 def _kernel(group: Group, request: Request) -> _Kernel:
     m, n, k = request.shape
-    if k > 2:
-        raise request.misfit("the K0 of a depthwise tile is 1 or 2")
+    # A tap may be paired with a weight of zero, which an infinity would turn into NaN.
+    if k > (2 if group.product.sum.kind == "integer" else 1):
+        raise request.misfit("the K0 of a depthwise tile is 1, or for integers 2; use another")
     atom = VectorAtom(group, group.atom_for(request, lambda each: Shape(each.m, each.n * each.k, each.k)))
     is_plain = [*atom.parts("lhs"), *atom.parts("rhs")] == ["", ""] and not atom.offsets_rhs
     if atom.shape.m > 1 or not is_plain or not matmul.has_kernels(group.product):
