@@ -4,8 +4,6 @@
 enum {
   // Scratch memory grows with the filter, so a larger one is left to the dense tiles.
   MOST_TAPS = 1024,
-  // In a larger filter, each row has enough work to pay for a loop over them.
-  MOST_UNROLLED_TAPS = 9,
   // More would save little of what it costs to start a row.
   MOST_PIXELS = 256,
   MOST_PIXEL_BYTES = 4096,
@@ -33,7 +31,7 @@ TW_INLINE uint64_t ticks_of_row(const tw_conv_layer *layer, const tw_kernel_fact
 TW_INLINE tw_index constants_of(const tw_conv_layer *layer) {
   const tw_index height = layer->y.taps, width = layer->x.taps;
   if (width > TW_MOST_UNROLLED_WIDTH) return 0;
-  return tw_unrolling(height * width > MOST_UNROLLED_TAPS ? 0 : height, width, tw_line_step(&layer->x));
+  return tw_unrolling(height * width > TW_MOST_UNROLLED_TAPS ? 0 : height, width, tw_line_step(&layer->x));
 }
 
 // The input rows under a block stay in L2 until the last row of the filter has passed over them.

@@ -24,7 +24,8 @@ typedef struct {
 typedef void tw_depthwise_kernel(const tw_depthwise_row *row, uint32_t flags, tw_index taps_y, tw_index taps_x,
                                  tw_index step);
 
-// The weights for one row of an unrolled filter stay in registers.
-enum { TW_MOST_UNROLLED_WIDTH = 7 };
+// The weights for one row of an unrolled filter stay in registers. In a filter of more taps, each row has enough work
+// to pay for a loop over them.
+enum { TW_MOST_UNROLLED_WIDTH = 7, TW_MOST_UNROLLED_TAPS = 9 };
 
 #endif
