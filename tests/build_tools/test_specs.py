@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import jsonschema_rs
 import pytest
@@ -9,8 +10,10 @@ import yaml
 
 from tools.engine import options, rules
 from tools.errors import BuildError
+from tools.gen.generate import tile_sources
 from tools.paths import ROOT
 from tools.spec import documents, specs
+from tools.spec.model import Request
 
 SPEC = "op: mmt4d\narch: x86_64\nisa: avx2\ntypes: f32f32f32\ntiles:\n  - 3x16x1\n  - 3x8x1\n"
 ISA = """\
@@ -306,3 +309,18 @@ def test_a_folder_adds_cores_and_changes_the_trees(tmp_path):
 def test_a_fault_in_a_core_is_placed(tmp_path, old, new, expected):
     message = complaint(tmp_path, {"arch/x86_64/cores.yaml": CORES.replace(old, new)})
     assert message.startswith("arch/x86_64/cores.yaml:") and expected in message
+
+
+@pytest.mark.parametrize(
+    ("isa", "types", "shape", "expected"),
+    [
+        ("avx2", "s8s8s32", "4x8x2", "8 is not a multiple of this atom's 16 lanes; use 16"),
+        ("avx2", "bf16bf16f32", "4x16x2", "the K0 of a depthwise tile is 1, or for integers 2"),
+        ("avx2", "f16f16f16", "4x8x1", "avx2 has no f16f16f16 atom that a depthwise tile can use"),
+        ("avx2", "f32f32f32", "8x16x1", "needs 17 registers, and avx2 has 16"),
+    ],
+)
+def test_a_depthwise_tile_that_does_not_fit(isa, types, shape, expected):
+    group = next(each for each in specs.load("x86_64").groups if each.name == f"{isa}_{types}")
+    with pytest.raises(BuildError, match=re.escape(f"tiles: {shape}: {expected}")):
+        list(tile_sources(replace(group, requests=(Request("depthwise", specs.shape_of(shape)),))))

@@ -110,18 +110,17 @@ TW_INLINE bool on_depthwise_tiles(tw_index *result, task task, convolution *c, u
     layer->x.filter_stride = tap_size, layer->y.filter_stride = row_size;
   }
 
-  tw_kernel_facts tile = {0};
-  tw_depthwise_kernel *kernel = tw_select_depthwise(&tile, c->product.summed_as, cpu);
+  tw_depthwise_kernel *kernel = tw_select_depthwise(&facts, c->product.summed_as, cpu);
   if (!kernel || !layer->batch) return false;
   const tw_conv_request request = request_for(c);
   tw_conv_plan plan;
-  facts.kernels = &tile;
   tw_plan_depthwise(&plan, &request, &facts);
   if (!plan.items) return false;
   if (task == SCRATCH_SIZE) return *result = plan.scratch, true;
   if (c->scratch_size < plan.scratch) return *result = REFUSED, true;
   p->blocks = plan.blocks;
-  tw_depthwise_items(p, c->id, c->count, c->scratch, kernel, tile.m0, tile.n0, facts.lhs_size, facts.rhs_size,
+  const tw_kernel_facts *tile = facts.kernels;
+  tw_depthwise_items(p, c->id, c->count, c->scratch, kernel, tile->m0, tile->n0, facts.lhs_size, facts.rhs_size,
                      tw_bytes(TW_OUTPUT_OF(c->flags), 1), c->flags, plan.variant);
   return true;
 }

@@ -53,8 +53,8 @@ TW_INLINE tw_depthwise_scratch tw_lay_out_depthwise(const tw_conv_layer *layer, 
 
 tw_conv_planner tw_plan_depthwise;
 
-// The kernel for a CPU, whatever the layer, and its facts. It is null if the product has none.
-tw_depthwise_kernel *tw_select_depthwise(tw_kernel_facts *facts, uint32_t types, uint64_t cpu);
+// The kernel for a CPU, whatever the layer, or null if the product has none. It becomes the one kernel of `facts`.
+tw_depthwise_kernel *tw_select_depthwise(tw_facts *facts, uint32_t types, uint64_t cpu);
 
 // Copies a filter to [FH][FW][C]. That is all the packing that it needs.
 void tw_pack_depthwise_filter(char *to, const char *filter, const tw_conv_layer *layer, tw_index element_size);

@@ -16,7 +16,7 @@ typedef struct {
   const char *filter;
   tw_index filter_stride_y, filter_stride_x;
   tw_index pixels, channels;
-  tw_output output;  // its rows are pixels, and its columns channels
+  tw_output output;  // its rows are pixels, and its columns channels. It has no addend
 } tw_depthwise_row;
 
 // The last three are constants. Each repeats that member of the row, so that the loops over it unroll, or else is 0.

@@ -96,7 +96,7 @@ def test_any_strides():
 
 
 def test_steps_find_their_operands_in_every_work_item():
-    layer = depthwise((2, 40, 294, 43))
+    layer = depthwise((2, 40, 292, 43))
     x, w = layer.operands()
     residual, bias = operand(x.shape, np.float32, 4), operand(43, np.float32, 5)
     wanted = applied(reference(x, w, **layer.options) + bias, steps := [("add", residual), "relu"])
