@@ -31,12 +31,12 @@ def loop(name, expression, type, lanes, variables="x"):
     return LOOP.format(**locals())
 
 
-def linked(source, target, tmp_path, *flags):
+def linked(source, target, tmp_path, *flags, quick=True):
     (path := tmp_path / "macros.c").write_text(source)
     arguments = [*toolchain.flags(target._facts, target.abi, None), *toolchain.TO_BITCODE, *flags]
     command = toolchain.Clang().command([*arguments, f"-I{ROOT / 'ukernels'}", str(path)])
     piece = bitcode.tidy(toolchain.output_of(command, path.name), path.name, needs_features=False)
-    return Linked(piece, target, quick=True)
+    return Linked(piece, target, quick=quick)
 
 
 def targets():

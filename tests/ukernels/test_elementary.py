@@ -158,38 +158,67 @@ def test_they_nest_and_evaluate_their_argument_once(tmp_path):
     np.testing.assert_allclose(results(program_of(code, tmp_path), [("nested", x)])[0], wanted, rtol=1e-13)
 
 
+def floats_of(starts):
+    return (starts[:, None] + np.arange(BLOCK, dtype=np.uint32)).view(np.float32).ravel()
+
+
+def described(name, starts):
+    """The blocks as worst_errors.c takes them, and the scaled error that each may have."""
+    places = np.array([0, BLOCK // 4, 3 * BLOCK // 4, BLOCK - 1], np.uint32)
+    x = (places[:, None] + starts).view(np.float32).astype(float)
+    wanted = IN_DOUBLES[name](x)
+    first, allowed = wanted[0].astype(np.float32), tolerance(name, "float", x, wanted).min(axis=0)
+    scale = np.minimum(1 / allowed, 2.0**127).astype(np.float32)
+    rises = np.where(np.isinf(first), 0, wanted - first) * scale
+    cubics = np.linalg.inv(np.vander(places.astype(float), increasing=True)) @ rises
+    # Subnormal factors would be slow.
+    cubics[abs(cubics) < 1e-30] = 0
+    # The margins are for the cubic's own error, and for its rounding.
+    limits = 0.99 * allowed * scale - 2.0**-21 * abs(rises).max(axis=0)
+    return np.ascontiguousarray(np.vstack([x[0], first, scale, cubics]).T, np.float32), limits
+
+
+def scanner(expression, tmp_path, *flags):
+    source = HEADER + Path(__file__).with_name("worst_errors.c").read_text()
+    source += loop("apply", expression, "float", 16)
+    source += (
+        "void scan_all(void *worst, void *blocks, intptr_t count) { scan(apply, worst, blocks, count); }"
+    )
+    return program_of(linked(source, Target.host(), tmp_path, *flags, quick=False), tmp_path)
+
+
+def check_blocks(name, programs, starts):
+    """C compares each result with a cubic through four true values. NumPy decides the blocks in doubt."""
+    blocks, limits = described(name, starts)
+    for program in programs:
+        worst = np.zeros(len(starts), np.float32)
+        program.run([harness.Call("scan_all", [worst, blocks, len(starts)])])
+        doubted = starts[~(worst <= limits)]
+        for at in range(0, len(doubted), 256):
+            x = floats_of(doubted[at : at + 256])
+            (got,) = results(program, [("apply", x)])
+            assert_within_bounds(name, "float", x, got, IN_DOUBLES[name](x.astype(float)))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXACT)
 def test_every_float32(name, tmp_path):
-    """C compares each result with a cubic through four true values. NumPy decides the blocks in doubt."""
-    source = HEADER + Path(__file__).with_name("worst_errors.c").read_text()
-    source += loop("apply", f"TW_{name}(x)", "float", 32)
-    source += "void scan_all(void *a, void *b, void *c, intptr_t blocks) { scan(apply, a, b, c, blocks); }"
-    programs = [program_of(linked(source, Target.host(), tmp_path, *f), tmp_path) for f in ([], [UNFUSED])]
-    places = np.array([0, 1024, 3072, BLOCK - 1], np.uint32)
-    every = np.arange(0, 2**32, BLOCK, dtype=np.uint32)
-    every = every[np.signbit(every.view(np.float32)) | (name != "EXP2_NONPOSITIVE")]
-    finite = np.isfinite(every.view(np.float32))
-    for starts in np.array_split(every[finite], 8):
-        x = (starts[:, None] + places).view(np.float32).astype(float)
-        wanted = np.minimum(IN_DOUBLES[name](x), 2.0**128)
-        cubics = wanted @ np.linalg.inv(np.vander(places.astype(float), increasing=True)).T
-        # One per cent is left for the cubic's own error.
-        allowed = 0.99 * tolerance(name, "float", x, wanted).min(axis=1)
-        for program in programs:
-            worst = np.zeros(len(starts))
-            program.run(
-                [harness.Call("scan_all", [worst, starts, np.ascontiguousarray(cubics), len(starts)])]
-            )
-            doubted = starts[~(worst <= allowed)]
-            for part in np.array_split(doubted, len(doubted) // 256 + 1) if len(doubted) else ():
-                inside = floats_of(part)
-                got = results(program, [("apply", inside)])[0]
-                assert_within_bounds(name, "float", inside, got, IN_DOUBLES[name](inside.astype(float)))
-    for program in programs:
-        for nans in map(floats_of, np.array_split(every[~finite], 16)):
-            assert np.isnan(results(program, [("apply", nans)])[0][np.isnan(nans)]).all()
+    programs = [scanner(f"TW_{name}(x)", tmp_path, *flags) for flags in ([], [UNFUSED])]
+    starts = np.arange(2**31 if name.endswith("NONPOSITIVE") else 0, 2**32, BLOCK, dtype=np.uint32)
+    finite = np.isfinite(starts.view(np.float32))
+    for part in np.array_split(starts[finite], 16):
+        check_blocks(name, programs, part)
+    for x in map(floats_of, np.array_split(starts[~finite], 16)):
+        assert all(np.isnan(results(each, [("apply", x)])[0][np.isnan(x)]).all() for each in programs)
 
 
-def floats_of(starts):
-    return (starts[:, None] + np.arange(BLOCK, dtype=np.uint32)).view(np.float32).ravel()
+@pytest.mark.slow
+def test_the_scan_finds_one_wrong_result(tmp_path):
+    faults = {0.567: "y * 1.0000003f", -100.5: "y + 0x1p-147f", 1e9: "y - y"}
+    choices = "".join(f"x == {x}f ? {wrong} : " for x, wrong in faults.items())
+    program = scanner(f"({{ __auto_type y = TW_EXP(x); {choices} y; }})", tmp_path)
+    for x in faults:
+        start = np.float32([x]).view(np.uint32) // BLOCK * BLOCK
+        check_blocks("EXP", [program], start + BLOCK)
+        with pytest.raises(AssertionError, match="times its bound"):
+            check_blocks("EXP", [program], start)

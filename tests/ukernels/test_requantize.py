@@ -1,10 +1,11 @@
-"""ukernels/requantize.h against exact integers, and against LiteRT's reference kernels."""
+"""ukernels/requantize.h against exact integers, as macros and as steps."""
 
 import itertools
 
 import numpy as np
 import pytest
 
+import tilewright as tw
 from vector_macros import linked, loop, program_of, results, targets
 
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
@@ -52,3 +53,11 @@ def test_both_roundings_are_exact_for_any_int32(target, cases, tmp_path):
     found = results(program_of(code, tmp_path), [(name, *operands) for name in names])
     for (name, (kind, _)), values in zip(names.items(), found, strict=True):
         np.testing.assert_array_equal(values, wanted[kind], err_msg=name)
+
+
+@pytest.mark.parametrize("kind", ["", pytest.param("_ONCE", marks=pytest.mark.slow)])
+def test_the_steps_give_the_same(kind, cases):
+    (x, multiplier, shift), wanted = cases
+    zeros = np.zeros((1, len(x)), np.int8)
+    steps = [("add", x), (f"requantize{kind.lower()}", multiplier, shift)]
+    np.testing.assert_array_equal(tw.matmul(zeros[:, :1], zeros, epilogue=steps)[0], wanted[kind])

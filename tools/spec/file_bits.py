@@ -4,9 +4,10 @@ Import only moves bits. So a snippet never becomes C, and the way back to the fi
 """
 
 import ast
+import functools
 import itertools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from .model import Format, SpecError
 
@@ -71,19 +72,29 @@ def _places(value: int | Bits, count: int) -> list[int]:
     return places
 
 
-def of_parts(each: Format) -> dict[str, list[list[int]]]:
+@functools.cache
+def _of_snippet(snippet: str, sizes: tuple[tuple[str, int], ...], count: int, bits: int) -> list[list[int]]:
+    ends = list(itertools.accumulate(8 * size for _, size in sizes))
+    fields = dict(zip(dict(sizes), map(tuple, map(range, [0, *ends], ends)), strict=True))
+    try:
+        parsed = ast.parse(" ".join(snippet.split()), mode="eval").body
+    except (SyntaxError, ValueError):
+        raise ValueError("not an expression; write one such as qs[i] & 15") from None
+    found = []
+    for i in range(count):
+        try:
+            found.append(_places(_value(parsed, {**fields, "i": i}), bits))
+        except (ValueError, ZeroDivisionError) as error:
+            raise ValueError(f"where i is {i}, {error}") from None
+    return found
+
+
+def of_parts(each: Format) -> Mapping[str, Sequence[Sequence[int]]]:
     """For each value of each part, the places of its bits."""
-    ends = list(itertools.accumulate(8 * size for size in each.fields.values()))
-    fields = dict(zip(each.fields, map(tuple, map(range, [0, *ends], ends)), strict=True))
-    found: dict[str, list[list[int]]] = {name: [] for name in each.parts}
+    found, sizes = {}, tuple(each.fields.items())
     for name, part in each.parts.items():
         try:
-            snippet = ast.parse(" ".join(part.snippet.split()), mode="eval").body
-        except (SyntaxError, ValueError):
-            raise SpecError(f"{part.place}: from: not an expression; write one such as qs[i] & 15") from None
-        for i in range(each.block // part.every):
-            try:
-                found[name].append(_places(_value(snippet, {**fields, "i": i}), part.bits))
-            except (ValueError, ZeroDivisionError) as error:
-                raise SpecError(f"{part.place}: from: where i is {i}, {error}") from None
+            found[name] = _of_snippet(part.snippet, sizes, each.block // part.every, part.bits)
+        except ValueError as error:
+            raise SpecError(f"{part.place}: from: {error}") from None
     return found

@@ -1,0 +1,75 @@
+"""Int8 layers with a scale for each channel equal LiteRT's reference kernels, bit for bit."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from products import assert_same
+
+pytestmark = pytest.mark.slow
+interpreter = pytest.importorskip("ai_edge_litert.interpreter")
+litert = pytest.importorskip("tilewright.bench.litert")
+schema = litert.schema
+
+X_ZERO, Y_ZERO, CHANNELS = -7, 11, 37
+# With the last two, many results are ties, and a third has no exact multiplier.
+every_kind_of_scale = pytest.mark.parametrize("kind", ["random", "powers of two", "thirds"])
+
+
+class Layer:
+    """`axis` is that of the weights' output channels."""
+
+    def __init__(self, kind, x_shape, w_shape, axis):
+        random = np.random.default_rng(0)
+        self.x, self.axis = random.integers(-128, 128, x_shape, np.int8), axis
+        self.w = random.integers(-9, 10, w_shape, np.int8)
+        self.bias = random.integers(-999, 999, CHANNELS, np.int32)
+        self.x_scale, self.y_scale = np.float32(
+            {"random": (0.4, 0.7), "thirds": (0.5, 3)}.get(kind, (0.5, 1))
+        )
+        exponents = random.uniform(2, 7, CHANNELS)
+        self.w_scales = np.float32(2 ** -(exponents if kind == "random" else exponents.round()))
+
+    def reference(self, operator, options):
+        x, y = litert.Tensor(self.x, [self.x_scale]), litert.Tensor(self.x, [self.y_scale])
+        w = litert.Tensor(self.w, self.w_scales, self.axis)
+        bias = litert.Tensor(self.bias, self.x_scale * self.w_scales)
+        model = schema.ModelT.InitFromPackedBuf(litert._model(operator, options, x, [w, bias], y))
+        first, *_, last = model.subgraphs[0].tensors
+        first.quantization.zeroPoint, last.quantization.zeroPoint = [X_ZERO], [Y_ZERO]
+        builder = litert.flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), b"TFL3")
+        kernels = interpreter.OpResolverType.BUILTIN_REF
+        run = interpreter.Interpreter(
+            model_content=bytes(builder.Output()), experimental_op_resolver_type=kernels
+        )
+        run.allocate_tensors()
+        run.set_tensor(0, self.x)
+        run.invoke()
+        result = run.get_tensor(3)
+        assert len(np.unique(result)) == 256
+        return result
+
+    def options(self, step):
+        fractions, shifts = np.frexp(float(self.x_scale) * self.w_scales.astype(float) / float(self.y_scale))
+        scaled = fractions * 2**31
+        multipliers = np.ceil(scaled) if step == "requantize_once" else np.floor(scaled + 0.5)
+        sums = np.moveaxis(self.w, self.axis, 0).reshape(CHANNELS, -1).sum(axis=1, dtype=np.int32)
+        steps = [(step, multipliers.astype(np.int32), shifts), ("add", Y_ZERO)]
+        return {"bias": self.bias - X_ZERO * sums, "epilogue": steps, "out_dtype": np.int8}
+
+
+@every_kind_of_scale
+def test_fully_connected(kind):
+    layer = Layer(kind, (500, 70), (CHANNELS, 70), axis=0)
+    wanted = layer.reference("FULLY_CONNECTED", schema.FullyConnectedOptionsT())
+    assert_same(tw.matmul(layer.x, layer.w.T, **layer.options("requantize_once")), wanted)
+    if kind != "thirds":
+        assert not np.array_equal(tw.matmul(layer.x, layer.w.T, **layer.options("requantize")), wanted)
+
+
+@every_kind_of_scale
+def test_a_pointwise_convolution_as_a_product(kind):
+    layer = Layer(kind, (1, 25, 20, 70), (CHANNELS, 1, 1, 70), axis=0)
+    wanted = layer.reference("CONV_2D", schema.Conv2DOptionsT(strideW=1, strideH=1))
+    assert_same(tw.matmul(layer.x, layer.w[:, 0, 0].T, **layer.options("requantize")), wanted)
