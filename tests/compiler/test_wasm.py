@@ -3,6 +3,7 @@
 import pytest
 
 from checkouts import ROOT
+from format_shares import with_shares_of_formats
 from tilewright import Target
 from tools import harness
 from wasm_instance import Instance
@@ -18,6 +19,7 @@ def batches():
 
 @pytest.mark.parametrize("batch", list(batches()))
 def test_tiles_run_in_wasmtime(batch, tmp_path):
+    batch = with_shares_of_formats(batch, complete=True)
     batch.run_in(Instance(batch.linked.object, tmp_path))
     for instruction in {tile.instruction for tile in batch.tiles} - {None}:
         assert instruction in batch.linked.assembly

@@ -1,10 +1,10 @@
 """Every tile of the manifest against the reference, natively, emulated or by meaning; and its final code."""
 
-import zlib
 from dataclasses import replace
 
 import pytest
 
+from format_shares import with_shares_of_formats
 from tilewright import Target
 from tilewright.library import GENERIC, library_for
 from tools import harness
@@ -33,25 +33,11 @@ def unless_unavailable(function, *arguments):
         pytest.skip(str(reason))
 
 
-def share_of_formats(batch, tile):
-    """Each takes a compile. An instruction set deals them out to its tiles, and every tile gets at least one.
-
-    The portable tiles are the same C everywhere, so only the host's get them all.
-    """
-    family = [each for each in batch.tiles if each.types == tile.types]
-    turn = family.index(tile) + zlib.crc32(f"{batch.target.library_name} {tile.isa}".encode())
-    if tile.isa == GENERIC and batch.target.arch != Target.host().arch:
-        return tile.formats[turn % len(tile.formats) :][:1]
-    return tile.formats[turn % len(family) :: len(family)] or tile.formats[:1]
-
-
 @pytest.mark.slow
 @each(BATCHES)
 def test_every_tile(batch):
     # A copy, whose compiled code goes away with it.
-    batch = batch.only(
-        [replace(tile, formats=tile.formats and share_of_formats(batch, tile)) for tile in batch.tiles]
-    )
+    batch = with_shares_of_formats(batch)
     if not batch.operation.in_use:
         final.inspect(batch)
     unless_unavailable(batch.check)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from tilewright.library import Tile, library_for
@@ -48,7 +49,9 @@ def _rows(batch: harness.Batch, way: str, assembly: bool) -> list[list[object]]:
     speeds = batch.operation.measure(listed) if listed and way == machines.NATIVE else {}
     rows: list[list[object]] = []
     for tile in listed:
-        loop, rate, share = final.inner_loops(batch.only([tile])).get(tile), None, None
+        # The loop that is shown is that of the first format, so the others need no second compile.
+        shown = replace(tile, formats=tile.formats[:1])
+        loop, rate, share = final.inner_loops(batch.only([shown])).get(shown), None, None
         if speed := speeds.get(tile):
             rate, share = speed.rate, speed.share
         elif loop and way != "FAILED":
