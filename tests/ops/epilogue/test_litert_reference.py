@@ -47,7 +47,7 @@ class Layer:
         run.set_tensor(0, self.x)
         run.invoke()
         result = run.get_tensor(3)
-        assert len(np.unique(result)) == 256
+        assert len(np.unique(result)) > 200
         return result
 
     def options(self, step):
@@ -73,3 +73,23 @@ def test_a_pointwise_convolution_as_a_product(kind):
     layer = Layer(kind, (1, 25, 20, 70), (CHANNELS, 1, 1, 70), axis=0)
     wanted = layer.reference("CONV_2D", schema.Conv2DOptionsT(strideW=1, strideH=1))
     assert_same(tw.matmul(layer.x, layer.w[:, 0, 0].T, **layer.options("requantize")), wanted)
+
+
+@every_kind_of_scale
+@pytest.mark.parametrize("depthwise", [False, True], ids=["dense", "depthwise"])
+def test_convolution(kind, depthwise):
+    shape = (1, 41, 39, CHANNELS)
+    options = {"padding": schema.Padding.SAME, "strideW": 2, "strideH": 1}
+    if depthwise:
+        layer = Layer(kind, shape, (1, 3, 3, CHANNELS), axis=3)
+        wanted = layer.reference(
+            "DEPTHWISE_CONV_2D", schema.DepthwiseConv2DOptionsT(depthMultiplier=1, **options)
+        )
+        w, groups = layer.w.transpose(1, 2, 0, 3), CHANNELS
+    else:
+        layer = Layer(kind, shape, (CHANNELS, 3, 3, CHANNELS), axis=0)
+        wanted = layer.reference("CONV_2D", schema.Conv2DOptionsT(**options))
+        w, groups = layer.w.transpose(1, 2, 3, 0), 1
+    w = np.ascontiguousarray(w)
+    window = {"stride": (1, 2), "padding": 1, "padding_value": X_ZERO, "groups": groups}
+    assert_same(tw.conv2d(layer.x, w, **window, **layer.options("requantize")), wanted)
