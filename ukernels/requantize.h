@@ -15,8 +15,8 @@
   const __auto_type right_ = -TW_CLAMP(shift_, -31, 0); \
   const __auto_type factor_ = shift_ < -31 ? 0 : multiplier_; \
   const __auto_type most_ = INT32_MAX >> left_; \
-  const __auto_type raised_ = \
-      __builtin_elementwise_max(TW_CLAMP(sum_, ~most_, most_) << left_, INT32_MIN - (multiplier_ == INT32_MIN))
+  const __auto_type least_ = INT32_MIN - (__builtin_elementwise_abs(multiplier_) >> 31); \
+  const __auto_type raised_ = __builtin_elementwise_max(TW_CLAMP(sum_, ~most_, most_) << left_, least_)
 
 // Rounds twice: the product's upper half with ties upwards, and then the right shift with ties away from zero.
 #define TW_REQUANTIZE(x, multiplier, shift) ({ \

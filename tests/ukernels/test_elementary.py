@@ -205,6 +205,10 @@ def check_blocks(name, programs, starts):
 def test_every_float32(name, tmp_path):
     programs = [scanner(f"TW_{name}(x)", tmp_path, *flags) for flags in ([], [UNFUSED])]
     starts = np.arange(2**31 if name.endswith("NONPOSITIVE") else 0, 2**32, BLOCK, dtype=np.uint32)
+    if name in ("SIGMOID", "SILU", "GELU", "GELU_TANH"):
+        # Where these are constant or linear, one block in 15 will do.
+        sizes = abs(starts.view(np.float32))
+        starts = starts[(sizes > 2.0**-32) & (sizes < 2.0**16) | (starts // BLOCK % 15 == 0)]
     finite = np.isfinite(starts.view(np.float32))
     for part in np.array_split(starts[finite], 16):
         check_blocks(name, programs, part)
