@@ -66,7 +66,7 @@ def test_the_planned_tile_runs(queries, monkeypatch):
 
 @pytest.mark.parametrize(("queries", "causal"), [*itertools.product([MANY, FEW, 192], [False, True])])
 def test_sizes_around_the_blocks(queries, causal):
-    for keys, depth, value_depth in [(1, 1, 1), (33, 64, 64), (141, 13, 70), (300, 32, 3)]:
+    for keys, depth, value_depth in [(1, 1, 1), (33, 64, 64), (141, 13, 70), (1100, 32, 3)]:
         given = operands(queries, keys, depth, value_depth, batch=())
         check(*(guarded(x, at="end" if causal else "start") for x in given), causal=causal)
 

@@ -9,10 +9,12 @@
 
 // A panel is [steps][vectors] of lanes. The last keys or columns take a tile of this height, or two.
 enum { EDGE_HEIGHT = 4 };
-// Up to so many tiles of rows read f32 keys and values in place.
-enum { COPY_TILES = 4 };
+// Keys or values that are further apart than this crowd a few sets of the caches, so a copy pays if more than so
+// many tiles of rows read them.
+enum { CLOSE_STRIDE = 512, FEW_TILES = 2 };
 
-// out[i] = Σ matrix[i][step] × panel[step], plus out[i] × factors unless those are null. Rows past `rows` repeat the last.
+// out[i] = Σ matrix[i][step] × panel[step], plus out[i] × factors unless those are null.
+// Rows past `rows` repeat the last.
 TW_INLINE_LATER void multiply_tile(lanes *out, const lanes *factors, const char *matrix, tw_index row_stride,
                                    tw_index step_stride, const lanes *panel, tw_index steps, tw_index rows,
                                    tw_index height, tw_index vectors) {
@@ -29,9 +31,8 @@ TW_INLINE_LATER void multiply_tile(lanes *out, const lanes *factors, const char 
       EACH(j, vectors) sums[i][j] = multiply_add(sums[i][j], x, panel[step * vectors + j]);
     }
   }
-  EACH(i, height) {
-    EACH(j, vectors) out[i * vectors + j] = factors ? multiply_add(sums[i][j], out[i * vectors + j], factors[j]) : sums[i][j];
-  }
+  if (factors) EACH(i, height) EACH(j, vectors) sums[i][j] = multiply_add(sums[i][j], out[i * vectors + j], factors[j]);
+  EACH(i, height) EACH(j, vectors) out[i * vectors + j] = sums[i][j];
 }
 
 // The same for any number of rows. `out` has room for EDGE_HEIGHT - 1 more.
@@ -65,7 +66,9 @@ TW_INLINE_LATER void transpose_rows(lanes *panel, bool adds, uint32_t element, c
       } else {
         four copies[LANES];
         TW_ROLLED
-        for (tw_index i = 0; i < LANES; ++i) copies[i] = load_some(element, rows[i] + step * stride, stride, steps - step);
+        for (tw_index i = 0; i < LANES; ++i) {
+          copies[i] = load_some(element, rows[i] + step * stride, stride, steps - step);
+        }
         EACH(i, LANES) x[i % 4] = with_four(x[i % 4], i / 4, copies[i]);
       }
       transpose_fours(x);
@@ -120,14 +123,15 @@ TW_INLINE_LATER void weigh_panel(lanes *scores, tw_index keys, lanes *maxima, la
     factors[j] = exp_below(maxima[j], most[0][j]);
     maxima[j] = most[0][j], total[j] = 0;
   }
-  // About four exponentials at a time hide each other's latency, and still fit in the registers.
+  // In one loop, the chain of each exponential would be too long for the core to overlap enough of them.
+  TW_ROLLED
+  for (lanes *x = scores; x < scores + keys * vectors;) {
+    EACH(i, 4) EACH(j, vectors) *x = exponent_of(*x, most[0][j]), ++x;
+  }
   const tw_index together = vectors > 2 ? 1 : 4 / vectors;
   TW_ROLLED
-  for (tw_index key = 0; key < keys; key += together) {
-    EACH(i, together) EACH(j, vectors) {
-      lanes *x = &scores[(key + i) * vectors + j];
-      total[j] += *x = exp_below(*x, most[0][j]);
-    }
+  for (lanes *x = scores; x < scores + keys * vectors;) {
+    EACH(i, together) EACH(j, vectors) total[j] += *x = TW_EXP2_NONPOSITIVE(*x), ++x;
   }
   EACH(j, vectors) totals[j] = multiply_add(total[j], totals[j], factors[j]);
 }
@@ -159,37 +163,48 @@ TW_INLINE_LATER void store_panel(const tw_attention_part *part, uint32_t element
   }
 }
 
+// Writes a row as f32, with zeros up to a multiple of 4.
+TW_INLINE_LATER void widen_row(float *to, uint32_t element, const char *from, tw_index count) {
+  const tw_index size = tw_attention_bytes(element);
+  tw_index i = 0;
+  TW_ROLLED
+  for (; i + LANES <= count; i += LANES) *(lanes *)(to + i) = load_lanes(element, from + i * size);
+  TW_ROLLED
+  for (; i < count; i += 4) *(four *)(to + i) = load_some(element, from + i * size, size, count - i);
+}
+
 typedef struct {
   const char *data;
   tw_index stride;
 } f32_rows;
 
 // A copy has the type that tiles read, and a stride that suits the caches.
-TW_INLINE_LATER f32_rows rows_to_read(bool copies, float *copy, tw_index padded, uint32_t element, const char *from,
+TW_INLINE_LATER f32_rows rows_to_read(bool is_shared, float *copy, tw_index padded, uint32_t element, const char *from,
                                       tw_index stride, tw_index rows, tw_index columns) {
-  if (!copies) return (f32_rows){from, stride};
+  if (element == TW_F32 && (!is_shared || (uintptr_t)stride <= CLOSE_STRIDE)) return (f32_rows){from, stride};
   TW_ROLLED
-  for (tw_index i = 0; i < rows; ++i) widen_row(copy + i * padded, element, from + i * stride, columns, 1);
+  for (tw_index i = 0; i < rows; ++i) widen_row(copy + i * padded, element, from + i * stride, columns);
   return (f32_rows){(const char *)copy, padded * sizeof(float)};
 }
 
-TW_INLINE_LATER void attend_along_rows(const tw_attention_part *part, uint32_t flags, tw_index height, tw_index vectors) {
+TW_INLINE_LATER void attend_along_rows(const tw_attention_part *part, uint32_t flags, tw_index height,
+                                       tw_index vectors) {
   const uint32_t element = flags & TW_TYPE_MASK;
   const tw_index width = vectors * LANES, first_row = part->first_row, end_row = part->end_row;
   const tw_index depth = part->depth, columns = part->value_depth, block = part->blocks.keys;
   const tw_attention_layout at = tw_lay_out_attention(&part->blocks, (tw_attention_tile){width, height, LANES, false});
   float *scratch = (float *)part->scratch;
   lanes *scores = (lanes *)(scratch + at.scores);
-  const bool copies = element != TW_F32 || end_row - first_row > COPY_TILES * width;
+  const bool is_shared = end_row - first_row > FEW_TILES * width;
   const tw_index end_key = keys_seen(part, end_row);
   uint64_t multiplies = 0;
   // With no keys, one empty block leaves zeros.
   TW_ROLLED
   for (tw_index key = 0; key < end_key || !key; key += block) {
     const tw_index most_keys = tw_min(block, end_key - key);
-    const f32_rows k = rows_to_read(copies, scratch + at.keys, at.depth, element, part->k + key * part->k_stride,
+    const f32_rows k = rows_to_read(is_shared, scratch + at.keys, at.depth, element, part->k + key * part->k_stride,
                                     part->k_stride, most_keys, depth);
-    const f32_rows v = rows_to_read(copies, scratch + at.values, at.value_depth, element,
+    const f32_rows v = rows_to_read(is_shared, scratch + at.values, at.value_depth, element,
                                     part->v + key * part->v_stride, part->v_stride, most_keys, columns);
     TW_ROLLED
     for (tw_index row = first_row; row < end_row; row += width) {
@@ -203,15 +218,14 @@ TW_INLINE_LATER void attend_along_rows(const tw_attention_part *part, uint32_t f
         find_rows(rows, part, &part->q, 0, row, width);
         transpose_rows(queries, false, element, rows, tw_attention_bytes(element), depth, part->scale, vectors);
         EACH(j, vectors) maxima[j] = LOWEST, totals[j] = 0;
-        TW_ROLLED
-        for (tw_index column = 0; column < tw_round_up(columns, 4); ++column) EACH(j, vectors) sums[column * vectors + j] = 0;
       }
       lanes factors[MOST_VECTORS];
       multiply_panel(scores, NULL, k.data, k.stride, sizeof(float), queries, depth, keys, height, vectors);
       if (TW_MASK_OF(flags)) add_mask(scores, part, TW_MASK_OF(flags), row, key, keys, vectors);
       if (part->is_causal) hide_later_keys(scores, part, row, key, keys, vectors);
       weigh_panel(scores, keys, maxima, totals, factors, vectors);
-      multiply_panel(sums, factors, v.data, sizeof(float), v.stride, scores, keys, columns, height, vectors);
+      const lanes *earlier = key ? factors : NULL;
+      multiply_panel(sums, earlier, v.data, sizeof(float), v.stride, scores, keys, columns, height, vectors);
       if (left <= block) store_panel(part, element, row, sums, totals, vectors);
     }
     if (is_interrupted(part, &multiplies, end_row - first_row, most_keys)) return;

@@ -34,7 +34,8 @@ TW_INLINE_LATER void store_four(uint32_t element, char *to, four x) {
 }
 
 // For edges, and for masks whose keys are not contiguous.
-__attribute__((noinline)) static void gather(char *to, const char *from, tw_index stride, tw_index count, tw_index size) {
+__attribute__((noinline)) static void gather(char *to, const char *from, tw_index stride, tw_index count,
+                                             tw_index size) {
   TW_ROLLED
   for (tw_index i = 0; i < count; ++i) {
     if (size == 4) __builtin_memcpy(to + 4 * i, from + i * stride, 4);
@@ -51,16 +52,6 @@ TW_INLINE_LATER four load_some(uint32_t element, const char *from, tw_index stri
   return load_four(element, from);
 }
 
-// Writes a row times `factor` as f32, with zeros up to a multiple of 4.
-TW_INLINE_LATER void widen_row(float *to, uint32_t element, const char *from, tw_index count, float factor) {
-  const tw_index size = tw_attention_bytes(element);
-  tw_index i = 0;
-  TW_ROLLED
-  for (; i + LANES <= count; i += LANES) *(lanes *)(to + i) = load_lanes(element, from + i * size) * factor;
-  TW_ROLLED
-  for (; i < count; i += 4) *(four *)(to + i) = load_some(element, from + i * size, size, count - i) * factor;
-}
-
 TW_INLINE_LATER void store_some(uint32_t element, char *to, four x, tw_index count) {
   const tw_index size = tw_attention_bytes(element);
   four copy;
@@ -69,7 +60,7 @@ TW_INLINE_LATER void store_some(uint32_t element, char *to, four x, tw_index cou
 }
 
 TW_INLINE_LATER four four_of(lanes x, tw_index number) {
-  return (four){x[4 * number], x[4 * number + 1], x[4 * number + 2], x[4 * number + 3]};
+  return ((const four *)&x)[number];
 }
 
 TW_INLINE_LATER lanes with_four(lanes x, tw_index number, four y) {
@@ -92,7 +83,8 @@ TW_INLINE lanes greater(lanes a, lanes b) { return a > b ? a : b; }
 #define LOWEST (-__FLT_MAX__)
 
 // log2(e) comes after the subtraction, which is exact for the large scores that matter.
-TW_INLINE_LATER lanes exp_below(lanes x, lanes maximum) { return TW_EXP2_NONPOSITIVE((x - maximum) * 0x1.715476p0f); }
+TW_INLINE lanes exponent_of(lanes x, lanes maximum) { return (x - maximum) * 0x1.715476p0f; }
+TW_INLINE_LATER lanes exp_below(lanes x, lanes maximum) { return TW_EXP2_NONPOSITIVE(exponent_of(x, maximum)); }
 
 // What turns the sums of a row into its result. A row that sees no key gives zeros.
 TW_INLINE lanes normaliser(lanes total) { return total == 0 ? (lanes)0 : 1 / total; }

@@ -1,7 +1,9 @@
 // The entry points of attention.
 #include "attention/problem.h"
 
-TW_INLINE bool divides(tw_index fewer, tw_index heads) { return fewer > 0 ? (uintptr_t)heads % fewer == 0 : !fewer && !heads; }
+TW_INLINE bool divides(tw_index fewer, tw_index heads) {
+  return fewer > 0 ? (uintptr_t)heads % fewer == 0 : !fewer && !heads;
+}
 
 TW_INLINE bool are_valid(const tw_attention_sizes *sizes) {
   return (sizes->batch | sizes->heads | sizes->queries | sizes->keys | sizes->depth | sizes->value_depth) >= 0 &&

@@ -22,7 +22,8 @@ TW_INLINE void find_part(tw_attention_part *part, const tw_attention_problem *p,
   const tw_attention_sizes *sizes = &p->sizes;
   const tw_attention_blocks *blocks = &p->blocks;
   const tw_index rows = sizes->queries * blocks->group, size = tw_attention_bytes(flags & TW_TYPE_MASK);
-  const tw_index column = next_digit(&number, tw_ceil_div(sizes->value_depth, blocks->value_depth)) * blocks->value_depth;
+  const tw_index slices = tw_ceil_div(sizes->value_depth, blocks->value_depth);
+  const tw_index column = next_digit(&number, slices) * blocks->value_depth;
   const tw_index head = next_digit(&number, tw_quotient(sizes->heads, blocks->group)) * blocks->group;
   const tw_index batch = next_digit(&number, sizes->batch);
   // With `causal` the last rows take longest, so they go first and the threads end together.
@@ -30,8 +31,9 @@ TW_INLINE void find_part(tw_attention_part *part, const tw_attention_problem *p,
   part->end_row = part->first_row + tw_min(blocks->rows, rows - part->first_row);
   part->value_depth = tw_min(blocks->value_depth, sizes->value_depth - column);
 
-  const tw_attention_rows k = rows_of(p, &p->k, batch, tw_quotient(head, tw_quotient(sizes->heads, sizes->key_heads)));
-  const tw_attention_rows v = rows_of(p, &p->v, batch, tw_quotient(head, tw_quotient(sizes->heads, sizes->value_heads)));
+  const tw_index key_head = tw_quotient(head, tw_quotient(sizes->heads, sizes->key_heads));
+  const tw_index value_head = tw_quotient(head, tw_quotient(sizes->heads, sizes->value_heads));
+  const tw_attention_rows k = rows_of(p, &p->k, batch, key_head), v = rows_of(p, &p->v, batch, value_head);
   part->k = k.data, part->k_stride = k.token_stride;
   part->v = column ? v.data + column * size : v.data, part->v_stride = v.token_stride;
   part->q = rows_of(p, &p->q, batch, head);

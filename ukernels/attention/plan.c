@@ -5,10 +5,11 @@
 enum {
   // More of a depth than this is taken in pieces, which bounds the scratch memory.
   MOST_DEPTH = 1024,
-  // The keys between two updates of the running softmax. Many make those rare. But a tile along the depth reads
-  // in place, so its few keys and values must stay in L1 for the next rows.
+  // The keys between two updates of the running softmax. Along the rows, their scores stay in L1. Along the depth,
+  // so many make long streams, unless they would hold so many elements that Ctrl-C had to wait.
   KEYS_ALONG_ROWS = 128,
-  KEYS_ALONG_DEPTH = 32,
+  KEYS_ALONG_DEPTH = 1040,
+  MOST_ELEMENTS = 1 << 22,
   // By this many rows, a part has paid for reading the keys and the values.
   MOST_ROWS = 512,
   // The cycles for a vector of exponentials, for adding up the lanes of a vector, and for starting a part.
@@ -61,13 +62,30 @@ TW_INLINE ranking fastest(tw_index rows, const tw_attention_sizes *sizes, const 
   return best;
 }
 
+TW_INLINE tw_index block_of_keys(const tw_attention_sizes *sizes, tw_attention_tile tile) {
+  if (!tile.along_depth) return tw_even_block(sizes->keys, KEYS_ALONG_ROWS + tile.keys, tile.keys);
+  const tw_index most = tw_min(KEYS_ALONG_DEPTH, tw_ceil_div(MOST_ELEMENTS, sizes->depth));
+  return tw_round_up(tw_min(sizes->keys, most), TW_LINE_OF_FLOATS);
+}
+
+// The rows of a part, if each group is to have at least so many `cuts`.
+TW_INLINE tw_index block_of_rows(tw_index rows, tw_index cuts, const tw_attention_blocks *blocks,
+                                 tw_attention_tile tile, const tw_attention_facts *facts) {
+  // All these rows go over the same keys, so a cut could change which hidden values they meet.
+  if (tile.along_depth) return tw_even_block(rows, TW_MOST_ROWS_ALONG_DEPTH, tile.rows);
+  // The queries and the sums take up to half of L2.
+  const tw_index row_bytes = (blocks->depth + blocks->value_depth) * sizeof(float);
+  const tw_index fitting = tw_quotient(tw_min(facts->l2_kib << 10, TW_MOST_SCRATCH) / 2, row_bytes);
+  const tw_index most = tw_even_block(rows, tw_min(fitting, MOST_ROWS), tile.rows);
+  return tw_min(most, tw_round_up(tw_ceil_div(rows, cuts), tile.rows));
+}
+
 void tw_plan_attention(tw_attention_plan *result, const tw_attention_sizes *given, tw_index is_causal,
                        tw_index threads, const tw_attention_facts *facts) {
   // An empty size is planned as 1.
   const tw_attention_sizes sizes = {
-      tw_max(given->batch, 1),   tw_max(given->heads, 1), tw_max(given->key_heads, 1),
-      tw_max(given->value_heads, 1), tw_max(given->queries, 1), tw_max(given->keys, 1),
-      tw_max(given->depth, 1),   tw_max(given->value_depth, 1)};
+      tw_max(given->batch, 1), tw_max(given->heads, 1), tw_max(given->key_heads, 1), tw_max(given->value_heads, 1),
+      tw_max(given->queries, 1), tw_max(given->keys, 1), tw_max(given->depth, 1), tw_max(given->value_depth, 1)};
   const tw_index group = group_of(&sizes), rows = sizes.queries * group;
   const tw_index groups = sizes.batch * tw_quotient(sizes.heads, group);
   const ranking best = fastest(rows, &sizes, facts);
@@ -76,7 +94,7 @@ void tw_plan_attention(tw_attention_plan *result, const tw_attention_sizes *give
   tw_attention_blocks blocks = {
       .group = group,
       .value_depth = tw_even_block(sizes.value_depth, MOST_DEPTH, multiple),
-      .keys = tile.along_depth ? KEYS_ALONG_DEPTH : tw_even_block(sizes.keys, KEYS_ALONG_ROWS + tile.keys, tile.keys),
+      .keys = block_of_keys(&sizes, tile),
       .depth = tw_even_block(sizes.depth, MOST_DEPTH, multiple),
   };
 
@@ -84,18 +102,14 @@ void tw_plan_attention(tw_attention_plan *result, const tw_attention_sizes *give
   const tw_index seen = is_causal ? tw_min(sizes.keys, sizes.queries) : sizes.keys;
   const tw_index mean_seen = is_causal && sizes.queries < 2 * seen ? seen - seen / 2 : seen;
   const tw_index slices = tw_ceil_div(sizes.value_depth, blocks.value_depth);
-  const uint64_t group_ticks = tw_times(best.ticks, mean_seen) + PART_CYCLES * TW_TICKS_PER_CYCLE +
-                               tw_times(rows, tw_times((uint64_t)sizes.depth + sizes.value_depth, TW_TICKS_PER_CYCLE / 2));
+  const uint64_t moved = tw_times(rows, (uint64_t)sizes.depth + sizes.value_depth);
+  const uint64_t group_ticks =
+      tw_times(best.ticks, mean_seen) + tw_times(moved, TW_TICKS_PER_CYCLE / 2) + PART_CYCLES * TW_TICKS_PER_CYCLE;
   const tw_index cycles = tw_cycles_of(tw_times(groups, group_ticks));
   threads = tw_threads_for(&(tw_core){.thread_cycles = facts->thread_cycles}, cycles, threads);
 
-  // The queries and the sums of a part take up to half of L2.
-  const tw_index row_bytes = (blocks.depth + blocks.value_depth) * sizeof(float);
-  const tw_index fitting = tw_quotient(tw_min(facts->l2_kib << 10, TW_MOST_SCRATCH) / 2, row_bytes);
-  const tw_index most_rows = tw_even_block(rows, tw_min(fitting, MOST_ROWS), tile.rows);
   const tw_index cuts = threads > 1 ? tw_ceil_div(TW_ITEMS_PER_THREAD * threads, groups * slices) : 1;
-  blocks.rows = tw_min(most_rows, tw_round_up(tw_ceil_div(rows, cuts), tile.rows));
-
+  blocks.rows = block_of_rows(rows, cuts, &blocks, tile, facts);
   const tw_index parts = tw_attention_parts(&sizes, &blocks);
   blocks.parts = tw_ceil_div(facts->thread_cycles, tw_max(tw_quotient(cycles, parts), 1));
   const tw_index items = tw_ceil_div(parts, blocks.parts);

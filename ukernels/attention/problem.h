@@ -13,7 +13,8 @@ typedef struct {
   tw_index rows, keys, lanes, along_depth;
 } tw_attention_tile;
 
-enum { TW_MOST_ATTENTION_TILES = 6 };
+enum { TW_MOST_ATTENTION_TILES = 6, TW_MOST_ROWS_ALONG_DEPTH = 16 };
+enum { TW_LINE_OF_FLOATS = TW_CACHE_LINE / sizeof(float) };
 
 typedef struct {
   const tw_attention_tile *tiles;  // of one instruction set. At least one runs along the depth
@@ -108,19 +109,20 @@ typedef struct {
 } tw_attention_layout;
 
 TW_INLINE tw_attention_layout tw_lay_out_attention(const tw_attention_blocks *blocks, tw_attention_tile tile) {
-  enum { LINE = TW_CACHE_LINE / sizeof(float) };
+  enum { LINE = TW_LINE_OF_FLOATS };
   // An odd number of lines in a row spreads a column of values over all the sets of L1. Tiles may write 3 more sums.
   tw_attention_layout at = {(tw_ceil_div(blocks->depth, LINE) | 1) * LINE,
                             (tw_ceil_div(blocks->value_depth + 3, LINE) | 1) * LINE};
-  const tw_index rows = tw_round_up(blocks->rows, LINE);
+  // Tiles along the depth keep a vector of maxima and one of totals, and the scores of all rows.
+  const tw_index rows = tile.along_depth ? blocks->rows * LINE : tw_round_up(blocks->rows, LINE);
   at.sums = at.queries + blocks->rows * at.depth;
   at.maxima = at.sums + blocks->rows * at.value_depth;
   at.totals = at.maxima + rows;
   at.scores = at.totals + rows;
-  at.keys = at.scores + tile.rows * tw_round_up(blocks->keys + 3, LINE);
-  // Tiles along the depth read in place, and copy only a last vector that is not whole.
+  at.keys = at.scores + (tile.along_depth ? blocks->rows : tile.rows) * tw_round_up(blocks->keys + 3, LINE);
+  // Tiles along the depth copy only a last vector that is not whole. In place of values they keep one block's sums.
   at.values = at.keys + blocks->keys * (tile.along_depth ? LINE : at.depth);
-  at.end = at.values + blocks->keys * (tile.along_depth ? LINE : at.value_depth);
+  at.end = at.values + (tile.along_depth ? blocks->rows : blocks->keys) * at.value_depth;
   return at;
 }
 

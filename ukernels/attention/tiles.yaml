@@ -3,19 +3,19 @@
 op: attention
 isa: generic
 types: f32f32f32
-tiles: [4x8x1, 2x4x4]
+tiles: [4x8x1, 1x4x4]
 ---
 op: attention
 arch: x86_64
 isa: avx2
 types: f32f32f32
-tiles: [6x16x1, 2x4x8, 1x8x8]
+tiles: [6x16x1, 4x2x8, 2x4x8, 1x8x8]
 ---
 op: attention
 arch: x86_64
 isa: avx512
 types: f32f32f32
-tiles: [8x32x1, 8x16x1, 4x4x16, 1x8x16]
+tiles: [8x32x1, 8x16x1, 4x4x16, 1x4x16]
 ---
 op: attention
 arch: arm_64

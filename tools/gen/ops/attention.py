@@ -16,7 +16,6 @@ _TYPES = "f32f32f32"
 _MOST_TILES, _EDGE_HEIGHT = 6, 4
 # Transposes work on blocks of 4×4, and the scratch memory is laid out in cache lines.
 _LANES = (4, 8, 16)
-_KEYS_ALONG_DEPTH = (4, 8, 16)
 
 
 def _atom(group: Group) -> Atom:
@@ -37,8 +36,10 @@ def _tile(group: Group, request: Request, atom: Atom) -> Tile:
         raise request.misfit(f"{n} rows are not whole vectors; use a multiple of {lanes}")
     if k == 1 and m < _EDGE_HEIGHT:
         raise request.misfit(f"a tile along the rows takes {_EDGE_HEIGHT} keys or more")
-    if k > 1 and n not in _KEYS_ALONG_DEPTH:
-        raise request.misfit("a tile along the depth takes 4, 8 or 16 keys")
+    if k > 1 and (m not in (1, 2, 4) or n not in (1, 2, 4, 8) or m * n < 4):
+        raise request.misfit(
+            "a tile along the depth has 1, 2 or 4 rows, 1, 2, 4 or 8 keys, and 4 sums or more"
+        )
     # The members of a tw_attention_tile.
     rows, keys = (n, m) if k == 1 else (m, n)
     details = {"rows": rows, "keys": keys, "lanes": lanes, "along_depth": int(k > 1)}

@@ -21,7 +21,7 @@ from . import Operation
 _OPERANDS = ("q", "k", "v", "mask", "out")
 _AXES = 4
 # The plan's own share is the end of this, so that it meets a guard page.
-_SCRATCH = 1 << 17
+_SCRATCH = 1 << 18
 # So small a cache makes several parts of few rows.
 _L2_KIB = 16
 
@@ -110,6 +110,7 @@ def _trials(tile: Tile, target: Target, random: np.random.Generator) -> Iterator
     ]
     if tile.details["along_depth"]:
         cases += [one._replace(keys=35, depth=1030), one._replace(value_depth=1030)]
+        cases += [one._replace(keys=1100, depth=lanes, value_depth=lanes), one._replace(keys=1043)]
     for number, sizes in enumerate(cases):
         yield _trial(tile, target, Sizes(*map(int, sizes)), number, random)
 
