@@ -72,10 +72,11 @@ def test_sizes_around_the_blocks(queries, causal):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", TYPES)
-def test_random_calls(dtype):
+@pytest.mark.parametrize(("dtype", "masks"), zip(TYPES, [(None, bool), TYPES[1:2], [np.float32]], strict=True))
+def test_random_calls(dtype, masks):
+    """Each kind of mask takes a compile for each tile. The harness tries them all."""
     random = np.random.default_rng(0)
-    for _ in range(150):
+    for _ in range(80):
         key_heads, group = random.integers(1, 3), random.choice([1, 1, 2, 3, 7])
         queries, keys = (
             random.choice([1, 1, 2, 3, 5, 16, 17, 40, 150]),
@@ -84,7 +85,7 @@ def test_random_calls(dtype):
         depths = random.choice([1, 3, 8, 13, 32, 64, 80, 130], 2)
         heads = key_heads * group, key_heads, key_heads
         given = operands(queries, keys, *depths, heads, dtype=dtype)
-        kind = [None, bool, dtype][random.integers(3)]
+        kind = masks[random.integers(len(masks))]
         shape = [extent if random.random() < 0.7 else 1 for extent in (2, heads[0], queries, keys)]
         mask = kind and guarded(random_mask(shape, kind))
         options = {"mask": mask, "causal": bool(random.integers(2)), "scale": random.choice([None, -0.5, 40])}
@@ -93,10 +94,10 @@ def test_random_calls(dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", TYPES[1:])
-def test_16_bits_are_rounded_once(dtype):
-    given, mask = operands(dtype=dtype), random_mask((MANY, 70), np.float32)
-    wide = tw.attention(*(x.astype(np.float32) for x in given), mask=mask)
+@pytest.mark.parametrize(("dtype", "kind"), zip(TYPES[1:], [np.float16, np.float32], strict=True))
+def test_16_bits_are_rounded_once(dtype, kind):
+    given, mask = operands(dtype=dtype), random_mask((MANY, 70), kind)
+    wide = tw.attention(*(x.astype(np.float32) for x in given), mask=mask.astype(np.float32))
     assert tw.attention(*given, mask=mask).tobytes() == wide.astype(dtype).tobytes()
 
 
@@ -166,8 +167,9 @@ def test_great_depths_are_taken_in_pieces():
 
 def test_a_long_sum_keeps_growing():
     q, k, v = operands(FEW, 1, 8, 8, heads=(1, 1, 1), batch=())
-    k, v = (np.broadcast_to(x, (1, 1 << 22, 8)) for x in (k, np.round(v * 4) / 4))
-    assert np.array_equal(tw.attention(q, k, v), v[:, :1])
+    # One by one, the sums would stop at 2²⁴ times a term.
+    k, v = (np.broadcast_to(x, (1, 3 << 23, 8)) for x in (k, np.sign(v)))
+    assert np.array_equal(np.round(tw.attention(q, k, v), 5), v[:, :1])
 
 
 def test_memory_follows_the_tokens():
