@@ -7,7 +7,11 @@ from tilewright.cli import main
 
 pytestmark = pytest.mark.slow
 
-CASES = [attention.Case(2, 2, 64, 64, 16), attention.Case(2, 2, 64, 64, 16, True), attention.Case(4, 1, 1, 99, 16)]
+CASES = [
+    attention.Case(2, 2, 64, 64, 16),
+    attention.Case(2, 2, 64, 64, 16, True),
+    attention.Case(4, 1, 1, 99, 16),
+]
 
 
 @pytest.fixture(autouse=True)

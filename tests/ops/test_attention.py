@@ -1,6 +1,7 @@
 """`tw.attention`: against its contract in docs/attention.md, and against PyTorch."""
 
 import itertools
+import re
 import tracemalloc
 
 import ml_dtypes
@@ -72,7 +73,9 @@ def test_sizes_around_the_blocks(queries, causal):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "masks"), zip(TYPES, [(None, bool), TYPES[1:2], [np.float32]], strict=True))
+@pytest.mark.parametrize(
+    ("dtype", "masks"), [*zip(TYPES, [(None, bool), TYPES[1:2], [np.float32]], strict=True)]
+)
 def test_random_calls(dtype, masks):
     """Each kind of mask takes a compile for each tile. The harness tries them all."""
     random = np.random.default_rng(0)
@@ -94,7 +97,7 @@ def test_random_calls(dtype, masks):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "kind"), zip(TYPES[1:], [np.float16, np.float32], strict=True))
+@pytest.mark.parametrize(("dtype", "kind"), [*zip(TYPES[1:], [np.float16, np.float32], strict=True)])
 def test_16_bits_are_rounded_once(dtype, kind):
     given, mask = operands(dtype=dtype), random_mask((MANY, 70), kind)
     wide = tw.attention(*(x.astype(np.float32) for x in given), mask=mask.astype(np.float32))
@@ -317,6 +320,12 @@ def test_explain(capsys):
     assert main(["explain", "attention", "32x1x128", "8x4096x128", *haswell]) == 0
     printed = capsys.readouterr().out
     assert "along the depth" in printed and "heads in a group: 4" in printed
+    assert main(["explain", "attention", "1x64x64", "--arch", "x86_64", "--portable"]) == 0
+    assert re.findall(r"^tile: .*?_([a-z0-9]+)\b", capsys.readouterr().out, re.M) == [
+        "avx512",
+        "avx2",
+        "generic",
+    ]
     for shapes, cause in [(["3x1x8", "2x9x8"], "not a multiple"), (["999999999x999999999x99"], "too large")]:
         assert main(["explain", "attention", *shapes]) == 1
         assert cause in capsys.readouterr().err

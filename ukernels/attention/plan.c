@@ -121,7 +121,7 @@ void tw_plan_attention(tw_attention_plan *result, const tw_attention_sizes *give
       .threads = tw_min(threads, items),
       .cycles = cycles,
       .reason = sizes.depth > MOST_DEPTH ? "only tiles with vectors along the depth take so great a depth"
-                : tile.along_depth       ? "the rows would leave many lanes empty, so its vectors run along the depth"
-                                         : "the rows fill its vectors, so the softmax needs no sums across lanes",
+                : tile.along_depth       ? "it has the least estimated time: few rows suit vectors along the depth"
+                                         : "it has the least estimated time: there are rows enough for vectors along them",
   };
 }

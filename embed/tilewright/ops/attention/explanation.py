@@ -45,6 +45,15 @@ def _sizes(arguments: argparse.Namespace, target: Target) -> Sizes:
 
 def lines(arguments: argparse.Namespace, target: Target, core: Core | None) -> Iterator[str]:
     planner, sizes = Planner.of(target, core), _sizes(arguments, target)
+    for each in planner.better():
+        yield f"\nwith {', '.join(each.tiles[0].features)}"
+        yield from _plan_lines(each, sizes, arguments)
+    if target.portable:
+        yield "\non any other CPU"
+    yield from _plan_lines(planner, sizes, arguments)
+
+
+def _plan_lines(planner: Planner, sizes: Sizes, arguments: argparse.Namespace) -> Iterator[str]:
     plan = planner.plan(sizes, causal=arguments.causal, threads=arguments.threads)
     tile, blocks = plan.tile, plan.blocks
     rows = sizes.queries * blocks["group"]

@@ -1,6 +1,7 @@
 """The tiles that attention may take on a target, the facts for its planner, and the code for a plan."""
 
 import ctypes
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -62,6 +63,14 @@ class Planner:
             if (tiles := tuple(library.tiles[name] for name in names))[0].runs_on(target):
                 return cls(target, core or core_of(target), tiles)
         raise InputError("this library has no attention tiles; build it with the types f32f32f32")
+
+    def better(self) -> Iterator[Self]:
+        """Those for the better CPUs that a portable target selects among, fastest first."""
+        target, library = self.target, library_for(self.target)
+        for names in library.operations["attention"]["ranked"] if target.portable else ():
+            if (tile := library.tiles[names[0]]).runs_on(target):
+                return
+            yield self.of(target._with(tile.features))
 
     @property
     def _numbers(self) -> dict[str, int]:
