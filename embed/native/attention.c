@@ -53,11 +53,7 @@ static bool read_options(attention *self, object *const *given) {
   } else if (!tw_read_number(&number, given[SCALE]) || !__builtin_isfinite(self->scale = number.value)) {
     return false;
   }
-  self->threads = 0;
-  if (given[THREADS] == py.none) return true;
-  if (!tw_read_number(&number, given[THREADS]) || number.is_float || number.value < 1) return false;
-  self->threads = number.value < MOST_THREADS ? number.value : MOST_THREADS;
-  return true;
+  return tw_read_threads(&self->threads, given[THREADS]);
 }
 
 // The types are checked once for each set of them, by Python.

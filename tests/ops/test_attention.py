@@ -265,6 +265,13 @@ def test_hidden_keys(queries):
     assert np.isnan(found[:, :, queries // 2 + 1 :]).all()
 
 
+@pytest.mark.parametrize("queries", [MANY, FEW])
+def test_no_scale_overflows_where_the_scores_do_not(queries):
+    q, k, v = operands(queries)
+    check(q * 1e30, k * 1e-36, v, scale=-1e10)
+    check(q * 1e20, k * 1e20, v, scale=1e-37)
+
+
 Q, K, V = operands(3, 5, 4, 6)
 
 
@@ -294,10 +301,11 @@ Q, K, V = operands(3, 5, 4, 6)
         ({"causal": "no"}, TypeError, "causal must be True or False"),
         ({"scale": "1"}, TypeError, "scale must be a real number"),
         ({"scale": np.ones(2)}, TypeError, "scale must be a real number"),
+        ({"scale": np.array("a")}, TypeError, "scale must be a real number, not str"),
         ({"scale": 1e39}, ValueError, "scale must be finite"),
         ({"scale": np.nan}, ValueError, "scale must be finite"),
         ({"threads": 0}, ValueError, "threads must be 1 or more"),
-        ({"threads": 1.5}, TypeError, "integer"),
+        ({"threads": 1.5}, TypeError, "integer|whole number"),
     ],
 )
 def test_bad_arguments(changed, error, cause):

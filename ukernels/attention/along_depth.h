@@ -201,7 +201,7 @@ TW_INLINE_LATER void pack_queries(lanes *to, const tw_attention_part *part, uint
       const char *from = rows[i] + step * size;
       lanes copy = 0;
       if (depth - step < LANES) gather((char *)&copy, from, size, depth - step, size), from = (char *)&copy;
-      to[step / LANES * height + i] = load_lanes(element, from) * part->scale;
+      to[step / LANES * height + i] = load_lanes(element, from) * part->query_scale;
     }
   }
 }
@@ -303,6 +303,7 @@ TW_INLINE_LATER void attend_along_depth(const tw_attention_part *given, uint32_t
     score_block(part, &at, element, key, keys, height, width);
     EACH_TILE(row) {
       float *own = scores + row * block;
+      scale_scores((lanes *)own, padded / LANES * height, part);
       mask_lanes(own, part, TW_MASK_OF(flags), first_row + row, key, keys, padded, height);
       factors[row] = weigh_lanes((lanes *)own, padded / LANES * height, maxima + row, totals + row, height);
     }

@@ -216,11 +216,12 @@ TW_INLINE_LATER void attend_along_rows(const tw_attention_part *part, uint32_t f
       if (!key) {
         char *rows[MOST_VECTORS * LANES];
         find_rows(rows, part, &part->q, 0, row, width);
-        transpose_rows(queries, false, element, rows, tw_attention_bytes(element), depth, part->scale, vectors);
+        transpose_rows(queries, false, element, rows, tw_attention_bytes(element), depth, part->query_scale, vectors);
         EACH(j, vectors) maxima[j] = LOWEST, totals[j] = 0;
       }
       lanes factors[MOST_VECTORS];
       multiply_panel(scores, NULL, k.data, k.stride, sizeof(float), queries, depth, keys, height, vectors);
+      scale_scores(scores, keys * vectors, part);
       if (TW_MASK_OF(flags)) add_mask(scores, part, TW_MASK_OF(flags), row, key, keys, vectors);
       if (part->is_causal) hide_later_keys(scores, part, row, key, keys, vectors);
       weigh_panel(scores, keys, maxima, totals, factors, vectors);

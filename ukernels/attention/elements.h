@@ -76,6 +76,13 @@ TW_INLINE void transpose_fours(lanes x[4]) {
   x[2] = zip_low(even_high, odd_high), x[3] = zip_high(even_high, odd_high);
 }
 
+TW_INLINE_LATER void scale_scores(lanes *scores, tw_index count, const tw_attention_part *part) {
+  const float scale = part->score_scale;
+  if (scale == 1) return;
+  TW_ROLLED
+  for (tw_index i = 0; i < count; ++i) scores[i] *= scale;
+}
+
 // It may drop a NaN, which then reaches the sums through its own exponential.
 TW_INLINE lanes greater(lanes a, lanes b) { return a > b ? a : b; }
 

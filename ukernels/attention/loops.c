@@ -49,7 +49,10 @@ TW_INLINE void find_part(tw_attention_part *part, const tw_attention_problem *p,
 void tw_attention_workgroup(const tw_attention_problem *p, tw_index id, tw_index count, char *scratch,
                             tw_attention_kernel *kernel, uint32_t flags) {
   const tw_index parts = tw_attention_parts(&p->sizes, &p->blocks), each = p->blocks.parts;
-  tw_attention_part part = {.blocks = p->blocks, .keys = p->sizes.keys, .depth = p->sizes.depth, .scale = *p->scale,
+  // Scaling the queries costs nothing, but a scale above 1 could make them overflow where no score does.
+  const bool grows = __builtin_fabsf(*p->scale) > 1;
+  tw_attention_part part = {.blocks = p->blocks, .keys = p->sizes.keys, .depth = p->sizes.depth,
+                            .query_scale = grows ? 1 : *p->scale, .score_scale = grows ? *p->scale : 1,
                             .is_causal = p->is_causal, .scratch = scratch, .interrupt = p->interrupt};
   TW_ROLLED
   for (uintptr_t item = id; item < (uintptr_t)tw_ceil_div(parts, each); item += count) {

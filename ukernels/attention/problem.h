@@ -79,7 +79,7 @@ typedef struct {
   tw_attention_rows q, mask, out;
   const char *k, *v;
   tw_index k_stride, v_stride, mask_key_stride;
-  float scale;
+  float query_scale, score_scale;  // one of them is 1
   bool is_causal;
   char *scratch;
   tw_interrupt *interrupt;

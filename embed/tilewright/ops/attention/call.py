@@ -1,7 +1,7 @@
 """`attention`. Native code runs it, and Python only refuses or converts the arguments that it declines."""
 
 import numbers
-import operator
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +9,10 @@ import numpy as np
 
 from tilewright.library import library_for
 from tilewright.machine.target import Target
+from tilewright.ops.matmul_call import check_output, thread_count
 from tilewright.runtime import arrays
 
 from . import native_call, rules
-
-_MOST_THREADS = 1 << 30
 
 
 def _load_and_attend(*arguments: object) -> Any:
@@ -52,12 +51,10 @@ def attention(
     shape = rules.result_shape(q.shape, k.shape, v.shape, None if mask is None else mask.shape)
     dtypes = q.dtype, k.dtype, v.dtype, (q if view is None else view).dtype
     rules.elements(*dtypes, None if mask is None else mask.dtype, library_for(Target.host()))
-    if view is not None and view.shape != shape:
-        raise ValueError(f"out has shape {view.shape}, and the result has {shape}")
-    if view is not None and not view.flags.writeable:
-        raise ValueError("out is read-only")
+    if view is not None:
+        check_output(view, shape, None)
     direct = view if view is not None and view.flags.aligned and view.dtype.isnative else None
-    result = _attend(q, k, v, direct, mask, _flag(causal), _scale(scale), _thread_count(threads))
+    result = _attend(q, k, v, direct, mask, _flag(causal), _scale(scale), thread_count(threads))
     assert result is not None
     if view is not None and direct is None:
         view[...] = result
@@ -70,23 +67,17 @@ def _input(name: str, value: Any) -> Any:
 
 def _flag(causal: object) -> bool:
     if not isinstance(causal, int | np.bool_ | np.integer) or causal not in (0, 1):
-        raise TypeError(f"causal must be True or False, not {type(causal).__name__}")
+        raise TypeError(f"causal must be True or False, not {reprlib.repr(causal)}")
     return bool(causal)
 
 
 def _scale(scale: Any) -> float | None:
     if scale is None:
         return None
-    if not isinstance(scale, numbers.Real) and (
-        getattr(scale, "shape", None) != () or np.iscomplexobj(scale)
-    ):
-        raise TypeError(f"scale must be a real number, not {type(scale).__name__}")
-    if not abs(scale) <= float(np.finfo(np.float32).max):
+    number = scale.item() if getattr(scale, "shape", None) == () else scale
+    if not isinstance(number, numbers.Real):
+        raise TypeError(f"scale must be a real number, not {type(number).__name__}")
+    largest = float(np.finfo(np.float32).max)
+    if not (number <= largest and -number <= largest):
         raise ValueError("scale must be finite as a float32")
-    return float(scale)
-
-
-def _thread_count(threads: int | None) -> int | None:
-    if threads is not None and operator.index(threads) < 1:
-        raise ValueError(f"threads must be 1 or more, not {threads}")
-    return threads and min(operator.index(threads), _MOST_THREADS)
+    return float(number)
