@@ -78,6 +78,6 @@ def _scale(scale: Any) -> float | None:
     if not isinstance(number, numbers.Real):
         raise TypeError(f"scale must be a real number, not {type(number).__name__}")
     largest = float(np.finfo(np.float32).max)
-    if not (number <= largest and -number <= largest):
+    if number < -largest or not number <= largest:
         raise ValueError("scale must be finite as a float32")
     return float(number)
