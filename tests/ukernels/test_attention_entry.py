@@ -41,14 +41,14 @@ class Problem:
         self.shape, self.word = (batch, heads, queries, value_depth), f"i{target.pointer_bits // 8}"
         self.sizes = np.array(sizes, self.word)
 
-    def call(self, scratch, part=(0, 1), flags=0, sizes=None):
+    def call(self, scratch, part=(0, 1), flags=0, sizes=None, has_scale=True):
         """With the result that it writes to."""
         out = np.full(self.shape, np.nan, np.float32)
         arrays = [*self.inputs, self.mask, out]
         strides = np.array([np.array(x.strides) // x.itemsize for x in arrays], self.word)
         sizes = self.sizes if sizes is None else np.array(sizes, self.word)
-        room = np.full(scratch, 0xFF, np.uint8)
-        return Call("attend", [*arrays, strides, sizes, np.float32([0.25]), flags, room, scratch, *part]), out
+        room, scale = np.full(scratch, 0xFF, np.uint8), np.float32([0.25]) if has_scale else 0
+        return Call("attend", [*arrays, strides, sizes, scale, flags, room, scratch, *part]), out
 
 
 @pytest.mark.parametrize("arch", [None, "riscv_32"])
@@ -89,6 +89,7 @@ def test_refusals_write_nothing():
     bad_flags = [0, codes["TW_F64"], f32 | codes["TW_ACCUMULATE"], f32 | codes["TW_F16"] << shift]
     calls, outs = zip(
         problem.call(scratch - 1, flags=f32),
+        problem.call(scratch, flags=f32, has_scale=False),
         *(problem.call(scratch, part, f32) for part in [(1, 1), (-1, 1), (0, 0)]),
         *(problem.call(scratch, flags=flags) for flags in bad_flags),
         *(problem.call(scratch, flags=f32, sizes=each) for each in bad_sizes),

@@ -41,7 +41,7 @@ int32_t tw_attention(const void *q, const tw_index *q_strides, const void *k, co
   const tw_attention_facts *facts = tw_select_attention(cpu_data[0]);
   if (flags != (element | TW_MASK(mask_element) | (flags & TW_CAUSAL)) || !is_real(element)) return TW_REFUSED;
   if (mask_element && mask_element != TW_U8 && mask_element != TW_F32 && mask_element != element) return TW_REFUSED;
-  if (!facts || !are_valid(sizes) || id < 0 || id >= count) return TW_REFUSED;
+  if (!facts || !scale || !are_valid(sizes) || id < 0 || id >= count) return TW_REFUSED;
   if (!sizes->batch || !sizes->heads || !sizes->queries || !sizes->value_depth) return 0;
 
   // This keeps the products of the planner in range. Workgroups past the last item have nothing to do.
