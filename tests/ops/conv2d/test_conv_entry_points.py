@@ -124,7 +124,7 @@ def test_a_constant_layer_leaves_no_planner_and_needs_little_stack():
         }"""
     caller = Caller(Target("riscv_32"))
     linked = Linked(caller.compiled(source, "-emit-llvm"), caller.target, quick=True)
-    assert 0 < int(re.search(r"@need\(\).*\n(?:\w+:\n)? +ret i32 (\d+)", linked.llvm_ir)[1]) <= 512
+    assert 0 < int(re.search(r"@need\(\).*\n(?:\S+:\n)? +ret i32 (\d+)", linked.llvm_ir)[1]) <= 512
     assert max(map(int, re.findall(r"addi\s+sp, sp, -(\d+)", linked.assembly))) < 512
     x, w = Layer((1, 10, 10, 8), (3, 3, 8, 12)).operands(np.int8)
     packed, out = np.zeros(w.size, np.int8), np.zeros((1, 10, 10, 12), np.int32)
