@@ -15,7 +15,7 @@ typedef struct {
   tw_block_sizes resident, packed_lhs, prepacked, matrix_unit;
   tw_block_sizes thin_lhs, short_lhs, medium_lhs, medium_packed_lhs;
   tw_block_sizes short_lhs_transposed_rhs, medium_lhs_transposed_rhs;
-  tw_block_sizes convolution;
+  tw_block_sizes filter, far_filter;
 } tw_regime_blocks;
 
 typedef struct {

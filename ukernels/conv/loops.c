@@ -268,7 +268,7 @@ TW_INLINE tw_prefetch_cursor next_weights(const tw_conv_problem *p, variant v, c
   const tw_index tiles = tw_ceil_div(tw_length(band->y) * tw_length(band->x), v.kernel->m0);
   return (tw_prefetch_cursor){.row = next.start, .step = step, .length = streams * step, .stride = TW_PREFETCH_BURST,
                               .rows = tw_ceil_div(bytes, TW_PREFETCH_BURST),
-                              .rate = tw_min(tw_ceil_div(3 * bursts, 2 * tiles), MOST_BURSTS_AT_ONCE)};
+                              .rate = tw_min(tw_ceil_div(bursts, tiles), MOST_BURSTS_AT_ONCE)};
 }
 
 // False if it was interrupted.

@@ -4,7 +4,7 @@
 
 // A copy that serves several taps also holds the inputs between them, which must not be many.
 enum { MOST_COPIED_DILATION = 4 };
-enum { LONG_ROW_STEPS = 192 };
+enum { LONG_ROW_STEPS = 192, BAND_PIXELS = 1024 };
 // The most scratch memory for each of its uses.
 enum { MOST_PART_BYTES = TW_MOST_SCRATCH / 4 };
 
@@ -13,6 +13,7 @@ typedef struct {
   const tw_facts *facts;
   const tw_core *core;
   const tw_kernel_facts *kernel;
+  tw_block_sizes regime;
   bool copies_input;
   tw_index part_bytes;  // of scratch memory, for each of its uses
 } subject;
@@ -38,6 +39,14 @@ tw_index tw_conv_kernel(tw_index channels, tw_index filters, const tw_facts *fac
     if (cost < best.cost) best = (tw_ranked){number, cost};
   }
   return best.kernel;
+}
+
+// With few pixels, the tiles would wait for each block of a large filter.
+TW_INLINE tw_block_sizes find_regime(subject s) {
+  const tw_conv_layer *layer = s.layer;
+  const bool is_far = layer->filter_is_packed && tw_group_bytes(s.kernel, layer) > tw_l2(s.core);
+  if (is_far && layer->y.outputs * layer->x.outputs <= s.core->short_rows) return s.core->blocks.far_filter;
+  return s.core->blocks.filter;
 }
 
 TW_INLINE bool has_adjacent_taps(subject s) {
@@ -70,7 +79,7 @@ TW_INLINE bool may_copy_taps_together(const tw_conv_axis *axis) {
 TW_INLINE void fit_depth(tw_conv_blocks *blocks, subject s) {
   const tw_conv_layer *layer = s.layer;
   const tw_kernel_facts *kernel = s.kernel;
-  tw_index depth = tw_quotient(s.core->blocks.convolution.kc_bytes, kernel->lhs_size);
+  tw_index depth = tw_quotient(s.regime.kc_bytes, kernel->lhs_size);
   if (s.copies_input || kernel->needs_lhs_panels) {
     depth = tw_min(depth, tw_quotient(s.part_bytes, kernel->m0 * kernel->lhs_size));
   }
@@ -113,14 +122,17 @@ TW_INLINE void fit_band(tw_conv_blocks *blocks, subject s) {
   const tw_conv_layer *layer = s.layer;
   const tw_kernel_facts *kernel = s.kernel;
   const tw_index pixel_bytes = blocks->kc * kernel->lhs_size, sum_size = s.facts->sum_size;
-  tw_index block_bytes = s.core->l2_kib * s.core->blocks.convolution.l2_share;
+  tw_index block_bytes = s.core->l2_kib * s.regime.l2_share;
   if (!layer->filter_is_packed) block_bytes = tw_min(block_bytes, s.part_bytes);
   tw_index nc = tw_quotient(block_bytes, depth_of(blocks) * kernel->rhs_size);
+  // With a second panel, the input comes from L1 at least half of the time.
+  if (layer->filter_is_packed) nc = tw_max(nc, 2 * kernel->n0);
   if (holds_sums(blocks, s)) nc = tw_min(nc, tw_quotient(s.part_bytes, kernel->m0 * sum_size));
   blocks->nc = tw_even_block(layer->filters, nc, kernel->n0);
 
-  // The band stays in L2 while the blocks of the filter pass, unless it would have too few pixels to repay them.
-  tw_index pixels = tw_max(tw_quotient(tw_l2(s.core) / 4, pixel_bytes), s.core->medium_rows);
+  // Each band reads all of the filter. A copy should stay in L2 meanwhile, unless it would have too few pixels.
+  tw_index pixels = BAND_PIXELS;
+  if (s.copies_input) pixels = tw_max(tw_quotient(tw_l2(s.core) / 4, pixel_bytes), s.core->medium_rows);
   if (holds_sums(blocks, s)) pixels = tw_min(pixels, tw_max(tw_quotient(s.part_bytes, blocks->nc * sum_size), 1));
   tw_index columns = tw_min(pixels, layer->x.outputs);
   const tw_index copied_pixels = tw_quotient(s.part_bytes, pixel_bytes);
@@ -190,6 +202,7 @@ TW_INLINE void split(tw_conv_plan *plan, const tw_conv_request *request, subject
 TW_INLINE tw_index variant_of(const tw_conv_blocks *blocks, subject s) {
   tw_index variant = s.layer->filter_is_packed ? 0 : TW_PACKS_FILTER;
   if (s.copies_input) variant |= TW_COPIES_INPUT;
+  if (s.regime.prefetches_rhs && s.layer->filter_is_packed) variant |= TW_PREFETCHES_FILTER;
   if (blocks->tap_rows == 1) variant |= TW_ONE_TAP_ROW;
   if (s.core->prefetches_steps && !s.kernel->is_matrix_unit) variant |= TW_PREFETCHES_FILTER_STEPS;
   return variant;
@@ -207,6 +220,7 @@ void tw_plan_conv(tw_conv_plan *result, const tw_conv_request *request, const vo
   const tw_conv_layer *layer = &request->layer;
   tw_conv_plan plan = {.kernel = tw_conv_kernel(layer->channels, layer->filters, facts)};
   subject s = {layer, facts, facts->core, &facts->kernels[plan.kernel]};
+  s.regime = find_regime(s);
   plan.reason = reason_to_copy(s);
   s.copies_input = plan.reason;
   const tw_index uses = s.copies_input + !layer->filter_is_packed + s.kernel->needs_lhs_panels + facts->converts_sums;
