@@ -79,6 +79,11 @@ CORNER_CASES = [
 ]
 
 
+def layers(count):
+    random = np.random.default_rng(count)
+    return [*CORNER_CASES, *(random_layer(random) for _ in range(count))]
+
+
 def shape_words(library, layer, **more):
     """A tw_conv2d_shape, by its members."""
     members = {"batch": layer.x[0], "channels": layer.x[3], "filters": layer.w[3], "groups": layer.groups}

@@ -19,8 +19,8 @@ typedef struct {
 
 static bool read_integer(word *to, object *given) {
   number number;
-  if (!tw_read_number(&number, given) || number.is_float || __builtin_fabs(number.value) > INT32_MAX) return false;
-  return *to = number.value, true;
+  if (!tw_read_number(&number, given) || number.is_float) return false;
+  return number.value >= INT32_MIN && number.value <= INT32_MAX && (*to = number.value, true);
 }
 
 // Anything but a tuple stands for both members of a pair.
@@ -50,9 +50,8 @@ static bool read_filter(call *call, convolution *self, const conv_context *conte
 
 static bool read_axes(convolution *self, object *const *given) {
   object *strides[2], *paddings[2], *dilations[2], *sides[2];
-  if (!read_pair(strides, given[STRIDE]) || !read_pair(paddings, given[PADDING]) || !read_pair(dilations, given[DILATION])) {
-    return false;
-  }
+  if (!read_pair(strides, given[STRIDE]) || !read_pair(paddings, given[PADDING])) return false;
+  if (!read_pair(dilations, given[DILATION])) return false;
   TW_ROLLED
   for (word i = 0; i < 2; ++i) {
     tw_conv_axis *axis = i ? &self->problem.layer.x : &self->problem.layer.y;
@@ -132,9 +131,8 @@ static bool may_store_to_out(const convolution *self) {
 static bool convolve_into_out(call *call, convolution *self) {
   if (may_store_to_out(self)) return convolve(call, self, &self->out);
   operand temporary;
-  if (!tw_allocate_temporary(call, &temporary, self->out.dtype, self->shape, RANK) || !convolve(call, self, &temporary)) {
-    return false;
-  }
+  if (!tw_allocate_temporary(call, &temporary, self->out.dtype, self->shape, RANK)) return false;
+  if (!convolve(call, self, &temporary)) return false;
   tw_copy(&self->out, &temporary);
   return true;
 }
@@ -143,7 +141,8 @@ static object *call_conv2d(call *call, const conv_context *context, object *cons
   convolution self;
   const tw_conv_layer *layer = &self.problem.layer;
   object *steps = tw_list_epilogue(call, &self.epilogue, given + FIRST_STEP);
-  if (!steps || !read_layer(call, &self, context, given) || !tw_read_threads(&self.threads, given[THREADS])) return NULL;
+  if (!steps || !read_layer(call, &self, context, given)) return NULL;
+  if (!tw_read_threads(&self.threads, given[THREADS])) return NULL;
   object *out_dtype = tw_read_out(call, &self.out, given[OUT], given[OUT_DTYPE], self.shape, RANK);
   if (!out_dtype || !find_record(call, &self, context, out_dtype, steps)) return NULL;
   const word depth = tw_at_most(tw_times(tw_times(layer->y.taps, layer->x.taps), layer->channels), INTPTR_MAX);

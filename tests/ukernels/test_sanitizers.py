@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+import convolutions
 import entry_points
 from sanitized import SanitizedProgram, build_library
 from tilewright import Target
@@ -64,5 +65,8 @@ def test_the_library_is_clean(tmp_path):
     entry_points.check_epilogue(caller)
     entry_points.check_step_lists(caller)
     entry_points.check_conv_nchwc(caller, {5: False})
+    for types, out in ("f32f32f32", "f16"), ("u8s8s32", None):
+        run = caller.program(convolutions.source(types, out)).run
+        convolutions.check_entry_points(caller, run, types, convolutions.layers(25), out)
     entry_points.check_rounding_and_unknown_types(caller)
     entry_points.check_info_and_query(caller, dict.fromkeys(batch.target for batch in batches))

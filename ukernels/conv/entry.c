@@ -35,7 +35,8 @@ TW_INLINE void read_strides(tw_conv_layer *layer, const tw_conv2d_shape *shape, 
   y->input_stride = stride_or(shape->y.input_stride, input, x->inputs * x->input_stride);
   layer->input_stride_batch = stride_or(shape->input_stride_batch, input, y->inputs * y->input_stride);
   layer->filter_stride_filter = stride_or(shape->filter_stride_filter, filter, filter);
-  layer->filter_stride_channel = stride_or(shape->filter_stride_channel, filter, shape->filters * layer->filter_stride_filter);
+  layer->filter_stride_channel =
+      stride_or(shape->filter_stride_channel, filter, shape->filters * layer->filter_stride_filter);
   x->filter_stride = stride_or(shape->x.filter_stride, filter, layer->channels * layer->filter_stride_channel);
   y->filter_stride = stride_or(shape->y.filter_stride, filter, x->taps * x->filter_stride);
   x->out_stride = stride_or(shape->x.out_stride, out, shape->filters * out);
@@ -46,6 +47,12 @@ TW_INLINE void read_strides(tw_conv_layer *layer, const tw_conv2d_shape *shape, 
 TW_INLINE bool holds(uint32_t element, tw_index value) {
   const int64_t count = (int64_t)1 << tw_min(tw_element_bits(element), 32), least = element == TW_U8 ? 0 : -count / 2;
   return least <= value && value < least + count;
+}
+
+// Whether a tensor of this shape could be in memory, with room for the strides of an empty one.
+TW_INLINE bool fits(tw_index a, tw_index b, tw_index c, tw_index d, uint32_t element) {
+  const uint64_t count = tw_times(tw_times(a ?: 1, b ?: 1), tw_times(c ?: 1, d ?: 1));
+  return tw_times(count, tw_bytes(element, 1)) < (uint64_t)tw_at_most(TW_COUNTLESS, INTPTR_MAX);
 }
 
 TW_INLINE bool read_shape(convolution *c, const tw_conv2d_shape *shape, uint32_t flags) {
@@ -60,7 +67,13 @@ TW_INLINE bool read_shape(convolution *c, const tw_conv2d_shape *shape, uint32_t
   if ((uintptr_t)shape->channels % layer->groups || (uintptr_t)shape->filters % layer->groups) return false;
   if (shape->padding_value && (product.sum != TW_S32 || !holds(product.lhs, shape->padding_value))) return false;
   if (!read_axis(&layer->y, &shape->y) || !read_axis(&layer->x, &shape->x)) return false;
-  layer->channels = tw_quotient(shape->channels, layer->groups), layer->filters = tw_quotient(shape->filters, layer->groups);
+  layer->channels = tw_quotient(shape->channels, layer->groups);
+  layer->filters = tw_quotient(shape->filters, layer->groups);
+  if (!fits(shape->batch, layer->y.inputs, layer->x.inputs, shape->channels, product.lhs) ||
+      !fits(layer->y.taps, layer->x.taps, layer->channels, shape->filters, product.rhs) ||
+      !fits(shape->batch, layer->y.outputs, layer->x.outputs, shape->filters, out)) {
+    return false;
+  }
   layer->filter_is_packed = shape->filter_is_packed != 0, layer->padding_value = shape->padding_value;
   read_strides(layer, shape, tw_bytes(product.lhs, 1), tw_bytes(product.rhs, 1), tw_bytes(out, 1));
   tw_simplify_layer(layer, !(flags & TW_STEPS));
@@ -76,7 +89,8 @@ TW_INLINE tw_index on_dense_tiles(task task, convolution *c, uint64_t cpu) {
   const tw_product product = c->product;
   const uint32_t out = TW_OUTPUT_OF(c->flags);
   tw_facts facts = {.lhs_size = tw_bytes(product.lhs, 1), .rhs_size = tw_bytes(product.rhs, 1),
-                    .sum_size = tw_bytes(product.sum, 1), .out_size = tw_bytes(out, 1), .converts_sums = out != product.sum};
+                    .sum_size = tw_bytes(product.sum, 1), .out_size = tw_bytes(out, 1),
+                    .converts_sums = out != product.sum};
   tw_variant selected;
   if (!tw_select_kernel(&selected, &facts, product.summed_as, cpu)) return REFUSED;
   const tw_conv_code code = {selected.kernel, tw_copying_packer(product.lhs), tw_copying_packer(product.rhs),

@@ -50,7 +50,8 @@ typedef struct {
 TW_INLINE void fill(char *to, tw_index bytes, tw_index value, tw_index size) {
   const uint32_t word = size == 1 ? (uint8_t)value * 0x01010101u : size == 2 ? (uint16_t)value * 0x00010001u : value;
   tw_index done = 0;
-  TW_ROLLED for (; done + 16 <= bytes; done += 16) TW_STORE(uint32_t, to + done, TW_SPLAT(uint32_t, 4, word));
+  const TW_VECTOR(uint32_t, 4) words = TW_SPLAT(uint32_t, 4, word);
+  TW_ROLLED for (; done + 16 <= bytes; done += 16) TW_STORE(uint8_t, to + done, (TW_VECTOR(uint8_t, 16))words);
   TW_ROLLED for (; done < bytes; ++done) to[done] = ((const char *)&word)[done % 4];
 }
 
@@ -70,7 +71,8 @@ TW_INLINE source copy_band(const tw_conv_layer *layer, variant v, const char *or
   const tw_index size = v.kernel->lhs_size, pixel = pitch * size;
   source copy = {scratch, .x = copied_axis(*x, band->x, block.columns, pixel)};
   copy.y = copied_axis(*y, band->y, block.rows, copy.x.inputs * pixel);
-  const tw_index top = tw_input_of(y, band->y.first, block.rows.first), down = tw_length(block.rows) > 1 ? 1 : y->stride;
+  const tw_index top = tw_input_of(y, band->y.first, block.rows.first);
+  const tw_index down = tw_length(block.rows) > 1 ? 1 : y->stride;
   const tw_index left = tw_input_of(x, band->x.first, block.columns.first);
   const tw_index across = tw_length(block.columns) > 1 ? 1 : x->stride, pixel_stride = across * x->input_stride;
   const tw_range inside = tw_on_input((tw_range){0, copy.x.inputs}, left, across, x->inputs);
@@ -98,17 +100,18 @@ TW_INLINE weights lay_out_taps(const char *start, variant v, tw_index rows, tw_i
 }
 
 TW_INLINE weights pack_block(char *to, const char *filter, const tw_conv_layer *layer, variant v, filter_block block) {
-  const weights packed = lay_out_taps(to, v, tw_length(block.rows), tw_length(block.columns), tw_length(block.channels));
-  if (!tw_length(block.channels)) return packed;
+  const tw_index channels = tw_length(block.channels);
+  const weights packed = lay_out_taps(to, v, tw_length(block.rows), tw_length(block.columns), channels);
+  if (!channels) return packed;
   filter += block.channels.first * layer->filter_stride_channel +
             (block.group * layer->filters + block.filters.first) * layer->filter_stride_filter;
   TW_ROLLED
   for (tw_index row = block.rows.first; row < block.rows.end; ++row) {
     TW_ROLLED
     for (tw_index column = block.columns.first; column < block.columns.end; ++column, to += packed.column_stride) {
-      v.code->pack_filter(to, packed.panel_stride, filter + row * layer->y.filter_stride + column * layer->x.filter_stride,
-                          layer->filter_stride_filter, layer->filter_stride_channel, tw_length(block.filters),
-                          tw_length(block.channels), v.kernel->n0, v.kernel->k0);
+      const char *tap = filter + row * layer->y.filter_stride + column * layer->x.filter_stride;
+      v.code->pack_filter(to, packed.panel_stride, tap, layer->filter_stride_filter, layer->filter_stride_channel,
+                          tw_length(block.filters), channels, v.kernel->n0, v.kernel->k0);
     }
   }
   return packed;
@@ -117,8 +120,9 @@ TW_INLINE weights pack_block(char *to, const char *filter, const tw_conv_layer *
 TW_INLINE weights find_block(const char *filter, const tw_conv_layer *layer, variant v, filter_block block) {
   weights found = lay_out_taps(filter, v, layer->y.taps, layer->x.taps, layer->channels);
   found.start += block.group * tw_group_bytes(v.kernel, layer) +
-                 tw_quotient(block.filters.first, v.kernel->n0) * found.panel_stride + block.rows.first * found.row_stride +
-                 block.columns.first * found.column_stride + tw_tap_bytes(v.kernel, block.channels.first);
+                 tw_quotient(block.filters.first, v.kernel->n0) * found.panel_stride +
+                 block.rows.first * found.row_stride + block.columns.first * found.column_stride +
+                 tw_tap_bytes(v.kernel, block.channels.first);
   return found;
 }
 
@@ -137,7 +141,8 @@ TW_INLINE void multiply_line(const tw_conv_problem *p, variant v, const pass *pa
                              tw_range columns, tw_prefetch_state *prefetch) {
   const tw_kernel_facts *kernel = v.kernel;
   const tw_conv_axis *y = &pass->input.y, *x = &pass->input.x;
-  const tw_index depth = tw_length(rows) ? tw_length(columns) * tw_round_up(tw_length(pass->block.channels), kernel->k0) : 0;
+  const tw_index tap_depth = tw_round_up(tw_length(pass->block.channels), kernel->k0);
+  const tw_index depth = tw_length(rows) ? tw_length(columns) * tap_depth : 0;
   const tw_index pixel_stride = line.goes_down ? y->stride * y->input_stride : x->stride * x->input_stride;
   const tw_index sums_stride = line.goes_down ? pass->sums.row_stride : pass->sums.column_stride;
   const tw_index rhs_column_stride = kernel->k0 * kernel->rhs_size;
@@ -170,7 +175,8 @@ TW_INLINE void multiply_line(const tw_conv_problem *p, variant v, const pass *pa
                  .first_column = pass->block.group * p->layer.filters + pass->block.filters.first},
   };
   if (depth) {
-    block.lhs += tw_input_of(y, line.y, rows.first) * y->input_stride + tw_input_of(x, line.x, columns.first) * x->input_stride;
+    block.lhs += tw_input_of(y, line.y, rows.first) * y->input_stride +
+                 tw_input_of(x, line.x, columns.first) * x->input_stride;
     block.rhs += (rows.first - pass->block.rows.first) * pass->filter.row_stride +
                  (columns.first - pass->block.columns.first) * pass->filter.column_stride;
   }
@@ -200,10 +206,9 @@ TW_INLINE void multiply_rectangle(const tw_conv_problem *p, variant v, const pas
   const tw_conv_axis *down = &pass->input.y, *across = &pass->input.x;
   const tw_index m0 = v.kernel->m0;
   tw_index height = tw_length(y.outputs), width = tw_length(x.outputs);
-  if (width == p->layer.x.outputs && down->stride * down->input_stride == width * across->stride * across->input_stride &&
-      pass->out.row_stride == width * pass->out.column_stride) {
-    width *= height, height = 1;
-  }
+  const bool rows_run_on = width == p->layer.x.outputs && pass->out.row_stride == width * pass->out.column_stride &&
+                           down->stride * down->input_stride == width * across->stride * across->input_stride;
+  if (rows_run_on) width *= height, height = 1;
   const tw_index left = (uintptr_t)width % m0;
   const tw_index columns = left * line_cost(height, m0) < height * line_cost(left, m0) ? left : 0;
   TW_ROLLED
@@ -282,19 +287,19 @@ TW_INLINE bool multiply_group(const tw_conv_problem *p, variant v, const tw_conv
               band->x.first * layer->x.out_stride + group * layer->filters * out_size;
   pass pass = {
       .band = band,
-      .block = {group, tw_block_at(0, blocks->tap_rows, layer->y.taps), tw_block_at(0, blocks->tap_columns, layer->x.taps),
-                tw_block_at(0, blocks->kc, layer->channels)},
+      .block = {group, tw_block_at(0, blocks->tap_rows, layer->y.taps),
+                tw_block_at(0, blocks->tap_columns, layer->x.taps), tw_block_at(0, blocks->kc, layer->channels)},
       .is_first = true,
       .panels = scratch + blocks->panel_offset,
   };
   filter_block *block = &pass.block;
   TW_ROLLED
   for (uintptr_t depth = 0;; pass.is_first = false) {
-    pass.is_last =
-        block->rows.end == layer->y.taps && block->columns.end == layer->x.taps && block->channels.end == layer->channels;
+    pass.is_last = block->rows.end == layer->y.taps && block->columns.end == layer->x.taps &&
+                   block->channels.end == layer->channels;
     const char *origin = input + (group * layer->channels + block->channels.first) * layer->input_stride_channel;
-    pass.input =
-        v.bits & TW_COPIES_INPUT ? copy_band(layer, v, origin, band, *block, scratch) : (source){origin, layer->y, layer->x};
+    pass.input = v.bits & TW_COPIES_INPUT ? copy_band(layer, v, origin, band, *block, scratch)
+                                          : (source){origin, layer->y, layer->x};
     TW_ROLLED
     for (tw_index first = band->filters.first; first < band->filters.end; first = block->filters.end) {
       block->filters = tw_block_at(first, blocks->nc, band->filters.end);

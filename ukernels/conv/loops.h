@@ -31,11 +31,13 @@ TW_INLINE tw_index tw_tap_bytes(const tw_kernel_facts *kernel, tw_index channels
 }
 
 TW_INLINE tw_index tw_group_bytes(const tw_kernel_facts *kernel, const tw_conv_layer *layer) {
-  return tw_ceil_div(layer->filters, kernel->n0) * layer->y.taps * layer->x.taps * tw_tap_bytes(kernel, layer->channels);
+  const tw_index panel = layer->y.taps * layer->x.taps * tw_tap_bytes(kernel, layer->channels);
+  return tw_ceil_div(layer->filters, kernel->n0) * panel;
 }
 
 // Packs the whole of a plain filter for the first kernel.
-void tw_pack_conv_filter(char *packed, const char *filter, const tw_conv_layer *, const tw_facts *, const tw_conv_code *);
+void tw_pack_conv_filter(char *packed, const char *filter, const tw_conv_layer *, const tw_facts *,
+                         const tw_conv_code *);
 
 // A tw_conv_workgroup for the first kernel, once its last four arguments are constants.
 void tw_dense_conv_workgroup(const tw_conv_problem *, tw_index id, tw_index count, char *scratch, const tw_facts *,

@@ -4,6 +4,7 @@
 
 // A copy that serves several taps also holds the inputs between them, which must not be many.
 enum { MOST_COPIED_DILATION = 4 };
+// So many steps repay a tile's load and store of its sums, and so many pixels a pass over the filter.
 enum { LONG_ROW_STEPS = 192, BAND_PIXELS = 1024 };
 // The most scratch memory for each of its uses.
 enum { MOST_PART_BYTES = TW_MOST_SCRATCH / 4 };
@@ -18,7 +19,8 @@ typedef struct {
   tw_index part_bytes;  // of scratch memory, for each of its uses
 } subject;
 
-TW_INLINE uint64_t kernel_cost(tw_index channels, tw_index filters, const tw_core *core, const tw_kernel_facts *kernel) {
+TW_INLINE uint64_t kernel_cost(tw_index channels, tw_index filters, const tw_core *core,
+                               const tw_kernel_facts *kernel) {
   // Tiles read the filter from L2, so a taller one wins a tie. So does one that need not widen it.
   enum { FILTER_BYTES_PER_CYCLE = 256, WIDENING_PART = 16 };
   const uint64_t bytes = (uint64_t)tw_ceil_div(TW_LARGE, kernel->m0) * filters * kernel->k0 * kernel->rhs_size;
@@ -67,8 +69,8 @@ TW_INLINE const char *reason_to_copy(subject s) {
   }
   // In place, each pixel near a corner has taps of its own, and so a tile to itself.
   const uint64_t corner_pixels = tw_reads_padding(y) && tw_reads_padding(x) ? tw_times(y->taps - 1, x->taps - 1) : 0;
-  if (tw_times(corner_pixels, s.kernel->m0) > 2 * tw_times(y->outputs, x->outputs)) return "most pixels are near an edge";
-  return NULL;
+  const bool wastes_tiles = tw_times(corner_pixels, s.kernel->m0) > 2 * tw_times(y->outputs, x->outputs);
+  return wastes_tiles ? "most pixels are near an edge" : NULL;
 }
 
 TW_INLINE bool may_copy_taps_together(const tw_conv_axis *axis) {
@@ -88,9 +90,11 @@ TW_INLINE void fit_depth(tw_conv_blocks *blocks, subject s) {
   // A term of the batch-reduce is a run of steps at least, and KC is whole cache lines if there is room.
   const tw_index shortest_term = tw_min(channels, TW_RUN_STEPS * kernel->k0);
   const tw_index line = tw_round_up(tw_quotient(TW_CACHE_LINE, kernel->lhs_size), kernel->k0);
-  const bool joins_taps = s.copies_input ? layer->x.dilation == 1 && may_copy_taps_together(&layer->x) : has_adjacent_taps(s);
+  const bool joins_taps =
+      s.copies_input ? layer->x.dilation == 1 && may_copy_taps_together(&layer->x) : has_adjacent_taps(s);
   // A long row of taps does best alone: its panels are one stream each, and fewer pixels are at an edge.
-  const bool has_long_rows = tw_times(channels, joins_taps ? layer->x.taps : 1) >= (uint64_t)LONG_ROW_STEPS * kernel->k0;
+  const uint64_t row = tw_times(channels, joins_taps ? layer->x.taps : 1);
+  const bool has_long_rows = row >= (uint64_t)LONG_ROW_STEPS * kernel->k0;
   blocks->tap_rows = blocks->tap_columns = 1;
   if (s.copies_input ? may_copy_taps_together(&layer->y) : !has_long_rows) {
     blocks->tap_rows = tw_even_block(layer->y.taps, tw_quotient(depth, shortest_term), 1);
@@ -104,7 +108,9 @@ TW_INLINE void fit_depth(tw_conv_blocks *blocks, subject s) {
   }
 }
 
-TW_INLINE tw_index depth_of(const tw_conv_blocks *blocks) { return blocks->tap_rows * blocks->tap_columns * blocks->kc; }
+TW_INLINE tw_index depth_of(const tw_conv_blocks *blocks) {
+  return blocks->tap_rows * blocks->tap_columns * blocks->kc;
+}
 
 TW_INLINE bool holds_sums(const tw_conv_blocks *blocks, subject s) {
   return s.facts->converts_sums && (blocks->kc < s.layer->channels || blocks->tap_rows < s.layer->y.taps ||
@@ -140,7 +146,9 @@ TW_INLINE void fit_band(tw_conv_blocks *blocks, subject s) {
     const tw_index across = tw_quotient(copied_pixels, tw_copied_inputs(&layer->y, 1, blocks->tap_rows));
     columns = tw_min(columns, outputs_within(&layer->x, blocks->tap_columns, across));
   }
-  if (columns < layer->x.outputs) columns = tw_even_block(layer->x.outputs, columns, columns >= kernel->m0 ? kernel->m0 : 1);
+  if (columns < layer->x.outputs) {
+    columns = tw_even_block(layer->x.outputs, columns, columns >= kernel->m0 ? kernel->m0 : 1);
+  }
   tw_index rows = tw_quotient(pixels, columns);
   if (s.copies_input) {
     const tw_index down = tw_quotient(copied_pixels, tw_copied_inputs(&layer->x, columns, blocks->tap_columns));

@@ -62,7 +62,8 @@ TW_INLINE tw_index tw_copied_inputs(const tw_conv_axis *axis, tw_index outputs, 
 TW_INLINE bool tw_join_lines(tw_conv_axis *line, tw_index count, tw_index input_stride, tw_index out_stride) {
   if (count == 1) return true;
   if (line->outputs == 1) line->input_stride = input_stride, line->out_stride = out_stride;
-  if (input_stride != line->outputs * line->input_stride || out_stride != line->outputs * line->out_stride) return false;
+  if (input_stride != line->outputs * line->input_stride) return false;
+  if (out_stride != line->outputs * line->out_stride) return false;
   line->inputs = line->outputs *= count;
   return true;
 }

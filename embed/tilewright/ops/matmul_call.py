@@ -65,6 +65,8 @@ def matmul(
 
 
 def thread_count(threads: int | None) -> int | None:
+    if threads is not None and not hasattr(threads, "__index__"):
+        raise TypeError(f"threads must be a whole number, not {threads!r:.40}")
     if threads is not None and operator.index(threads) < 1:
         raise ValueError(f"threads must be 1 or more, not {threads}")
     return threads and min(operator.index(threads), _MOST_THREADS)

@@ -40,6 +40,7 @@ def test_a_layer_runs_without_python():
     assert_same(tw.conv2d(X.astype(">f4"), packed, padding=[np.array([1, 1]), 1], dilation=[1, 1]), SUMS)
 
 
+@pytest.mark.slow
 def test_random_windows():
     random = np.random.default_rng(0)
     for number in range(150):
@@ -70,6 +71,7 @@ def test_older_cpus_and_their_cores(cpu):
         check(LAYER, packs=True)
 
 
+@pytest.mark.slow
 def test_any_strides():
     packed, planes = tw.pack_filter(W), np.ascontiguousarray(X.transpose(0, 3, 1, 2))
     assert_same(tw.conv2d(planes.transpose(0, 2, 3, 1), packed, padding=1), SUMS)
@@ -161,13 +163,16 @@ def test_results_that_promise_more_are_summed_in_float64():
     x, w = np.zeros((1, 1, 1, 5000), np.uint8), np.full((3, 3, 5000, 2), 255, np.uint8)
     found = tw.conv2d(x, w, padding=1, padding_value=255, scale=0.5, out_dtype=np.float32)
     assert_close(found, np.full((1, 1, 1, 2), 8 * 5000 * 255 * 255 / 2))
+    far = {"padding": 20_000, "stride": 20_000, "padding_value": 3, "bias": [1, 2]}
+    found = tw.conv2d(np.ones((1, 5, 5, 4), np.uint8), w[:, :, :4], **far, scale=0.5, out_dtype=np.float64)
+    assert_close(found[0, 1, :2], (np.array([[3], [1]]) * 36 * 255 + [1, 2]) / 2, np.float64)
 
 
 @pytest.mark.parametrize(
     "layer",
     [
         Layer((1, 30, 29, 64), (3, 3, 64, 32), padding=SAME),
-        Layer((1, 7, 7, 640), (3, 3, 640, 96), padding=SAME),
+        pytest.param(Layer((1, 7, 7, 640), (3, 3, 640, 96), padding=SAME), marks=pytest.mark.slow),
         Layer((2, 1, 999, 128), (1, 3, 64, 64), padding=((0, 0), (1, 1))),
     ],
     ids=str,
@@ -189,6 +194,7 @@ def test_a_nan_reaches_only_the_windows_that_hold_it():
     assert np.isnan(found).sum() == (4 + 6) * 32
 
 
+@pytest.mark.slow
 def test_there_is_no_buffer_for_the_taps():
     x, packed = np.ones((1, 64, 300, 300), np.float32).transpose(0, 2, 3, 1), tw.pack_filter(W)
     out = tw.conv2d(x, packed, padding=1)
@@ -200,8 +206,8 @@ def test_there_is_no_buffer_for_the_taps():
 
 
 def test_ctrl_c_ends_a_long_layer():
-    x, packed = np.broadcast_to(X[:1, :1, :1], (1, 600, 600, 64)), tw.pack_filter(np.tile(W, (20, 20, 1, 1)))
-    tw.conv2d(x[:, :60, :60], packed)
+    x, packed = np.broadcast_to(X[:1, :1, :1], (1, 900, 900, 64)), tw.pack_filter(np.tile(W, (4, 4, 1, 1)))
+    tw.conv2d(x[:, :30, :30], packed)
     with ctrl_c_soon():
         tw.conv2d(x, packed)
 
@@ -252,7 +258,7 @@ def test_a_packed_filter_is_a_copy_and_names_its_tile():
         ({"stride": 1 << 70}, ValueError, "stride must be from 1"),
         ({"dilation": (1, 7)}, ValueError, "the filter spans 15 columns, but x has 14"),
         ({"padding": (0, (1, -1))}, ValueError, "padding must be from 0"),
-        ({"padding": "same"}, TypeError, "padding takes whole numbers"),
+        ({"padding": "same"}, TypeError, r"or \(\(top, bottom\), \(left, right\)\), not .same."),
         ({"padding_value": 1}, ValueError, "only integers take a padding_value"),
         ({"x": X.astype("u1"), "w": W.astype("i1"), "padding_value": -1}, ValueError, "from 0 to 255"),
         ({"w": W.astype(np.int8)}, TypeError, "cannot multiply float32 by int8"),
@@ -261,6 +267,7 @@ def test_a_packed_filter_is_a_copy_and_names_its_tile():
         ({"epilogue": [("add", SUMS)]}, ValueError, "does not broadcast"),
         ({"out": SUMS.copy()}, ValueError, "out has shape"),
         ({"out_dtype": np.complex64}, TypeError, "cannot store"),
+        ({"threads": 1.5}, TypeError, "threads must be a whole number"),
         ({"threads": 0}, ValueError, "threads must be 1 or more"),
     ],
 )

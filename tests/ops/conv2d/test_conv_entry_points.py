@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import convolutions
-from convolutions import CORNER_CASES, SAME, Layer, random_layer, reference, shape_words
+from convolutions import SAME, Layer, layers, reference, shape_words
 from entry_points import Caller
 from tilewright import Target
 from tilewright.compiler.linker import Linked
 from tools import harness
 from tools.harness import Call, machines
 from tools.harness.meaning import ModelledProgram
+from wasm_instance import Instance
 
 HOST = Target.host()
 AVX512 = "avx512f,avx512bw,avx512vl,avx512dq,avx512cd"
@@ -29,11 +30,6 @@ KINDS = [
     (Target("riscv_64", features="v"), "f32f32f32", None, "v"),
     (Target("riscv_32"), "s8s8s32", None, "generic"),
 ]
-
-
-def layers(count):
-    random = np.random.default_rng(count)
-    return [*CORNER_CASES, *(random_layer(random) for _ in range(count))]
 
 
 def runner(caller, source):
@@ -71,6 +67,16 @@ def test_layers_on_each_kind_of_kernel(target, types, out, isa):
     convolutions.check_entry_points(caller, run, types, layers(25), out)
 
 
+@pytest.mark.slow
+def test_layers_in_webassembly(tmp_path):
+    caller = Caller(Target("wasm32", features="simd128"))
+    linked = Linked(
+        caller.compiled(convolutions.source("f32f32f32"), "-emit-llvm"), caller.target, quick=True
+    )
+    assert {caller.library.tiles[name].isa for name in linked.tiles} == {"simd128"}
+    convolutions.check_entry_points(caller, Instance(linked.object, tmp_path).run, "f32f32f32", layers(25))
+
+
 def shape_of(layer, **more):
     return np.array(shape_words(Caller(HOST).library, layer, **more), np.intp)
 
@@ -85,7 +91,13 @@ def test_what_cannot_be_done_is_refused(on_host):
         {"x.stride": -1},
         {"y.padding_after": -1},
     ]
-    faults += [{"padding_value": 1}, {"x.dilation": 1 << 40}, {"most_scratch": -1}]
+    faults += [
+        {"padding_value": 1},
+        {"x.dilation": 1 << 40},
+        {"most_scratch": -1},
+        {"batch": 1 << 60},
+        {"channels": 1 << 31, "filters": 1 << 31},
+    ]
     shapes = [shape_of(layer, **fault) for fault in faults]
     sizes = on_host([Call(name, [shape]) for shape in shapes for name in ("scratch_size", "filter_size")])
     assert set(sizes) == {-1}

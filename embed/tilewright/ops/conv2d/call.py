@@ -104,8 +104,10 @@ def _in_float64(x: Array, w: Array, window: Window, padding_value: int, **given:
     """What `conv2d` gives, from float64 copies of `x` and `w`."""
     x, w = widening.as_float64(x), widening.as_float64(w)
     if padding_value:
-        x = np.pad(x, [(0, 0), *window.padding, (0, 0)], constant_values=padding_value)
-        window = window._replace(padding=((0, 0), (0, 0)))
+        # The bias takes what is subtracted from every input. With no images, a call only checks it.
+        conv2d(x[:0], w, **window._asdict(), groups=given["groups"], bias=given["bias"])
+        bias = 0 if given["bias"] is None else given["bias"].astype(np.float64).reshape(-1)
+        x, given["bias"] = x - padding_value, bias + padding_value * w.sum(axis=(0, 1, 2))
     if (given["scale"] is None and not given["epilogue"]) or given["out_dtype"] == np.float64:
         return conv2d(x, w, **window._asdict(), **given)
     # Steps take integer sums as float32, here as the addend of an empty product.

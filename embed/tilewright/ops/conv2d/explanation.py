@@ -81,6 +81,16 @@ def _layer(arguments: argparse.Namespace, window: Window, shapes: Any, elements:
     return layer
 
 
+def _padding_values(element: Element) -> range:
+    if element.kind == "float":
+        return range(1)
+    return (
+        range(element.largest + 1)
+        if element.numpy.startswith("u")
+        else range(-element.largest, element.largest)
+    )
+
+
 def _request(layer: dict[str, int], threads: int, target: Target) -> family.Members:
     """As `tw.conv2d` makes it."""
     module = ir.Module(target)
@@ -109,7 +119,7 @@ def lines(arguments: argparse.Namespace, target: Target, core: Core | None) -> I
     for name, shape, element in zip(("x", "w", "the result"), shapes, elements, strict=True):
         if complaint := too_large(name, shape, element, target):
             raise InputError(complaint)
-    if abs(arguments.padding_value) > (0 if product.lhs.kind == "float" else product.lhs.largest):
+    if arguments.padding_value not in _padding_values(product.lhs):
         raise InputError(f"an input of {product.lhs.name} cannot be padded with {arguments.padding_value}")
     yield f"result: {'x'.join(map(str, shapes[2]))}"
     if not math.prod(shapes[2]):

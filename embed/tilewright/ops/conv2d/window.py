@@ -1,6 +1,7 @@
 """How a filter moves over an image, and the shape that this gives the result."""
 
 import operator
+import sys
 from typing import Any, NamedTuple, Self
 
 from tilewright.library import Library
@@ -20,10 +21,12 @@ def integer(name: str, value: Any, least: int, most: int) -> int:
 
 
 def _both(name: str, value: Any) -> tuple[Any, Any]:
-    if not isinstance(value, tuple | list) and not getattr(value, "ndim", 0):
+    if not isinstance(value, tuple | list | str) and not getattr(value, "ndim", 0):
         return value, value
-    if len(value) != 2:
-        raise InputError(f"{name} must be a number or a pair, not {value!r:.60}")
+    if isinstance(value, str) or len(value) != 2:
+        sides = " or ((top, bottom), (left, right))" if name == "padding" else ""
+        error = TypeError if isinstance(value, str) else InputError
+        raise error(f"{name} must be a number or a pair{sides}, not {value!r:.60}")
     return value[0], value[1]
 
 
@@ -54,6 +57,8 @@ class Window(NamedTuple):
         outputs = []
         for axis, name in enumerate(("rows", "columns")):
             padded, span = x[1 + axis] + sum(self.padding[axis]), (w[axis] - 1) * self.dilation[axis] + 1
+            if x[1 + axis] > sys.maxsize // 2:
+                raise InputError(f"x has {x[1 + axis]} {name}, which is more than can be counted")
             if span > padded:
                 raise InputError(f"the filter spans {span} {name}, but x has {padded} with its padding")
             outputs.append((padded - span) // self.stride[axis] + 1)
