@@ -48,7 +48,6 @@ CORNER_CASES = [
     depthwise((1, 1, 1, 16)),
     depthwise((1, 0, 2, 16), padding=((2, 2), (1, 1))),
     depthwise((0, 4, 4, 16)),
-    # So many taps go to the dense tiles.
     depthwise((1, 36, 35, 3), (35, 33)),
     depthwise((2, 5, 6, 20), (1, 1), padding=((0, 0), (0, 0))),
     depthwise((1, 9, 30, 20), (7, 7), padding=((3, 3), (3, 3))),
@@ -130,10 +129,9 @@ def test_any_number_of_threads_gives_the_same_bits():
         (depthwise((1, 9, 20, 40), (5, 5)), np.uint8, np.int8),
         (depthwise((1, 9, 20, 5), (2, 9)), np.uint8, None),
         (depthwise((1, 1, 50, 40), (1, 4), padding=((0, 0), (3, 0))), np.float32, None),
-        # These three have no depthwise tile.
+        # These two have no depthwise tile.
         (depthwise((1, 5, 5, 9)), np.float64, None),
         (Layer((1, 6, 5, 9), (3, 3, 1, 27), padding=SAME), np.int8, None),
-        (depthwise((1, 36, 35, 3), (35, 33)), np.float32, None),
     ],
     ids=lambda value: getattr(value, "__name__", None) or str(value and value.w),
 )
@@ -143,6 +141,13 @@ def test_other_types_and_windows(layer, x_dtype, w_dtype):
     more = {"padding_value": 0 if is_real else 101}
     found = tw.conv2d(x, w, **layer.options, **more)
     assert_same(found, reference(x, w, **layer.options, **more).astype(found.dtype))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [120, 300], ids=["depthwise", "dense"])
+def test_a_filter_as_large_as_its_image(size):
+    x, w = np.random.default_rng(0).integers(-3, 4, (2, size, size, 9)).astype(np.float32)
+    assert_same(tw.conv2d(x[None], w[:, :, None], groups=9)[0, 0, 0], (x * w).sum(axis=(0, 1)))
 
 
 @pytest.mark.slow
@@ -162,7 +167,8 @@ def test_explain_names_the_tile(capsys):
     assert (
         "_4x16x1_" in lines["tile"] and "copied" in lines["input"] and lines["filter"] == "each row unrolled"
     )
-    assert "tw_matmul_tile" in explained(capsys, "1x50x50x96", "40x40x1x96", *layer)["tile"]
+    assert "tw_matmul_tile" in explained(capsys, "1x300x300x96", "300x300x1x96", *layer)["tile"]
+    assert "tw_depthwise_tile" in explained(capsys, "1x99x99x96", "99x99x1x96", *layer)["tile"]
 
 
 def linked_program(caller, source):
