@@ -73,8 +73,9 @@ void tw_plan_depthwise(tw_conv_plan *plan, const tw_conv_request *request, const
   plan->cycles = tw_cycles_of(tw_times(tw_times(least, layer->y.outputs), layer->batch));
 
   const tw_index threads = tw_threads_for(facts->core, plan->cycles, request->threads);
-  const tw_index for_interrupts = request->is_interruptible ? tw_ceil_div(plan->cycles, TW_MOST_ITEM_CYCLES / SLOWEST_FACTOR) : 1;
-  const tw_index wanted = tw_max(tw_max(threads > 1 ? TW_ITEMS_PER_THREAD * threads : 1, for_interrupts), 1);
+  const tw_index for_interrupts =
+      request->is_interruptible ? tw_ceil_div(plan->cycles, TW_MOST_ITEM_CYCLES / SLOWEST_FACTOR) : 1;
+  const tw_index wanted = tw_max(threads > 1 ? TW_ITEMS_PER_THREAD * threads : 1, for_interrupts);
   const tw_index bands = tw_ceil_div(wanted, tw_conv_item_count(layer, &plan->blocks));
   plan->blocks.rows = tw_ceil_div(layer->y.outputs, bands);
   plan->items = tw_conv_item_count(layer, &plan->blocks);
