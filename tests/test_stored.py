@@ -23,6 +23,8 @@ KINDS = ("packed", "quantized", "sparse", "linked", "targets", "references")
 LASTING_NAMES = {
     *(f"tilewright:{name}" for name in ("bitcode", "link", "matmul", "pack_rhs", "quantize_rhs")),
     *(f"tilewright:{name}" for name in ("import_rhs", "load_weights", "save_weights")),
+    *(f"tilewright:{name}" for name in ("attention", "conv2d", "pack_filter")),
+    "tilewright.filters:PackedFilter",
     "tilewright.foreign_function:ForeignFunction",
     "tilewright.linking:LinkedModule",
     "tilewright.packed:PackedRhs",
@@ -149,6 +151,7 @@ def names_in(stored):
 @pytest.mark.parametrize("pickler", ["pickle", "cloudpickle"])
 def test_new_pickles_hold_only_lasting_names(pickler):
     everything = [*map(opened, KINDS), *(getattr(tw, name) for name in tw.__all__)]
+    everything.append(tw.pack_filter(np.ones((1, 1, 2, 2), np.float32)))
     names = names_in(pytest.importorskip(pickler).dumps(everything))
     # Only cloudpickle names the function of a bound method.
     assert names - {"tilewright.linking:LinkedModule._object_for_host"} == LASTING_NAMES

@@ -185,7 +185,7 @@ def test_mmt4d_selects_the_tile_of_its_shape(capsys):
         (source() + source(name="f_dispatch"), "", "@f_dispatch and @f both need the C name f_dispatch"),
         ("".join(source(name=f"f{n}") for n in range(FUNCTION_LIMIT + 1)), "", "limit of 256 functions"),
         (SMALL, "--function g", "unknown function 'g' in f.mlir; choose from f"),
-        (SMALL, "--epilogue relu", "unknown epilogue step 'relu'; choose from bias"),
+        (SMALL, "--epilogue baias", "unknown epilogue step 'baias'; did you mean bias"),
         (SMALL, "--out-type s4", "unknown output type 's4' for f32 results"),
         (SMALL, "--out-type f64", "f64 results would have only the precision of their f32 sums"),
         (source(types="i16 i16 i32"), "--out-type f64", "s32 sums can wrap past K = 1, so they cannot"),

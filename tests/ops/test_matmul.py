@@ -218,7 +218,7 @@ A, B = np.ones((2, 3), F32), np.ones((3, 4), F32)
         (A, B, {"bias": np.ones((2, 1, 4), F32)}, ValueError, "each of 4 columns"),
         (A, B, {"bias": np.ones((4, 1), F32)}, ValueError, "each of 4 columns"),
         (A, B, {"threads": 0}, ValueError, "1 or more"),
-        (A, B, {"threads": 1.5}, TypeError, "integer"),
+        (A, B, {"threads": 1.5}, TypeError, "threads must be a whole number"),
     ],
 )
 def test_bad_arguments(a, b, options, error, words):

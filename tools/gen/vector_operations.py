@@ -39,6 +39,9 @@ def _units(project: Project) -> list[Unit]:
             scalable.append(Unit(group, isa.features, lanes))
             for feature, bits in isa.options.get("longer", {}).items():
                 scalable.append(Unit(group, (*isa.features, feature), bits // product.sum.bits))
+    # A fixed set that needs no other features only cuts a scalable one's vectors to a length.
+    cut = {(unit.group.product, unit.features) for unit in scalable}
+    fixed = [unit for unit in fixed if (unit.group.product, unit.features) not in cut]
     # At a length that a fixed set has too, LLVM would use that set's instructions.
     taken = {(unit.group.product, unit.lanes) for unit in fixed}
     return fixed + [unit for unit in scalable if (unit.group.product, unit.lanes) not in taken]

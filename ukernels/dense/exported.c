@@ -37,7 +37,7 @@ void tw_finish_sums(const tw_output *given, uint32_t flags, const char *sums, tw
   _Alignas(TW_CACHE_LINE) char tile[AT_ONCE * TW_MOST_VECTOR_BYTES];
   tw_output output = *given;
   output.addend = output.partial = NULL;
-  flags |= TW_FORM_AT_RUN_TIME;
+  flags &= ~TW_FORM_MASK;
   TW_ROLLED
   for (tw_index row = 0; row < rows; ++row, sums += width * sum_size) {
     tw_index column = 0;
@@ -58,4 +58,10 @@ void tw_finish_sums(const tw_output *given, uint32_t flags, const char *sums, tw
       epilogue(&output, flags, tile, 1, lanes, row, column, 1, count);
     }
   }
+}
+
+// tw_check_steps, for a list that is known only at run time.
+uint32_t tw_check_list(uint32_t element, const tw_step *steps, tw_index count) {
+  tw_note_unknown_list();
+  return tw_check_steps(element, steps, count);
 }

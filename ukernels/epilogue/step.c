@@ -61,30 +61,57 @@ TW_INLINE const void *load(void *room, tw_operand_loader *loader, cursor from, c
   return room;
 }
 
-uint32_t tw_apply_step(const tw_step_tile *given, uint32_t before, const tw_step *form, const tw_step *step) {
-  const tw_step_tile tile = *given;
+// A step that is ready to run on a tile.
+typedef struct {
+  tw_step_tile tile;
+  uint32_t before, element;
+  tw_operand_loader *loader;
+  tw_step_function *function;
+  void *context;
+  cursor operands[TW_MOST_OPERANDS];
+} pass;
+
+TW_INLINE pass prepare(const tw_step_tile *tile, uint32_t before, const tw_step *form, const tw_step *step) {
   const uint32_t element = element_in(before, form);
-  const tw_index lanes = tile.lanes, size = tw_element_bits(element) / 8;
-  tw_operand_loader *loader = tw_select_loader(element, lanes);
-  tw_step_function *function = form->kind == TW_STEP_CALL ? form->function : tw_select_step(form->kind, element, lanes);
-  tw_step_input input = {.lanes = lanes, .batch = tile.batch, .context = step->context};
-#define LOCATE(n) \
-  const cursor cursor##n = locate(&tile, element, &form->operands[n], &step->operands[n]); \
-  _Alignas(double) char room##n[TW_MOST_VECTOR_BYTES];
-  FOR_EACH_OPERAND(LOCATE)
+#define LOCATE(n) locate(tile, element, &form->operands[n], &step->operands[n]),
+  return (pass){*tile, before, element, tw_select_loader(element, tile->lanes),
+                form->kind == TW_STEP_CALL ? form->function : tw_select_step(form->kind, element, tile->lanes),
+                step->context, {FOR_EACH_OPERAND(LOCATE)}};
+}
+
+// The vector at row `i` and column `j` of the tile.
+TW_INLINE void apply(const pass *pass, tw_index i, tw_index j) {
+  const tw_step_tile *tile = &pass->tile;
+  char *values = tile->values + (i * tile->width + j) * (tw_element_bits(pass->element) / 8);
+  const tw_index count = j + tile->lanes < tile->width ? tile->lanes : tile->columns - j;
+  if (pass->element != pass->before) pass->loader(values, values, pass->before, false, tile->lanes);
+  tw_step_input input = {.lanes = tile->lanes, .batch = tile->batch, .row = tile->row + i * tile->row_step,
+                         .column = tile->column + j, .context = pass->context};
+#define LOAD(n) \
+  _Alignas(double) char room##n[TW_MOST_VECTOR_BYTES]; \
+  input.operands[n] = load(room##n, pass->loader, pass->operands[n], tile, i, j, count);
+  FOR_EACH_OPERAND(LOAD)
+  [[clang::always_inline]] pass->function(values, count, &input);
+}
+
+uint32_t tw_apply_step(const tw_step_tile *tile, uint32_t element, const tw_step *form, const tw_step *step) {
+  const pass pass = prepare(tile, element, form, step);
   TW_UNROLLED
-  for (tw_index i = 0; i < tile.height; ++i) {
+  for (tw_index i = 0; i < pass.tile.height; ++i) {
     TW_UNROLLED
-    for (tw_index j = 0; j < tile.width; j += lanes) {
-      if (i >= tile.rows) continue;
-      char *values = tile.values + (i * tile.width + j) * size;
-      const tw_index count = j + lanes < tile.width ? lanes : tile.columns - j;
-      if (element != before) loader(values, values, before, false, lanes);
-      input.row = tile.row + i * tile.row_step, input.column = tile.column + j;
-#define LOAD(n) input.operands[n] = load(room##n, loader, cursor##n, &tile, i, j, count);
-      FOR_EACH_OPERAND(LOAD)
-      [[clang::always_inline]] function(values, count, &input);
+    for (tw_index j = 0; j < pass.tile.width; j += pass.tile.lanes) {
+      if (i < pass.tile.rows) apply(&pass, i, j);
     }
   }
-  return element;
+  return pass.element;
+}
+
+uint32_t tw_interpret_step(const tw_step_tile *tile, uint32_t element, const tw_step *form, const tw_step *step) {
+  const pass pass = prepare(tile, element, form, step);
+  TW_ROLLED
+  for (tw_index i = 0; i < tw_min(pass.tile.rows, pass.tile.height); ++i) {
+    TW_ROLLED
+    for (tw_index j = 0; j < pass.tile.width; j += pass.tile.lanes) apply(&pass, i, j);
+  }
+  return pass.element;
 }

@@ -6,15 +6,24 @@
 
 #include "basics.h"
 
-// The low bits of a kernel's flags say where the form is. With 0 it is in the list itself, and LLVM may find it there.
-// Any other number below the last is one for tw_known_steps. The last says that the form is known only at run time.
-enum { TW_FORM_MASK = 0xffff, TW_FORM_AT_RUN_TIME = 0xffff };
+// The low bits of a kernel's flags are a number for tw_known_steps. With 0, the form is read from the list itself.
+enum { TW_FORM_MASK = 0xffff };
 
 enum { TW_MOST_VECTOR_BYTES = 128 * sizeof(double) };
 
 // A module that numbers its forms defines this. A scalar reaches a kernel that is not inlined, as a pointer in its
 // block would not.
 const tw_epilogue *tw_known_steps(uint32_t number);
+
+// Unrolling a list of unknown length would make a great deal of code. So the linker takes lists last, and defines the
+// second of these as true unless a call of the first is then left.
+void tw_note_unknown_list(void);
+bool tw_lists_are_known(void);
+
+TW_INLINE tw_index tw_list_length(const tw_epilogue *epilogue, uint32_t number) {
+  if (!number && !__builtin_constant_p(epilogue->step_count)) tw_note_unknown_list();
+  return epilogue->step_count;
+}
 
 // The first rows×columns of a dense height×width tile of values, and where they lie among the operands.
 typedef struct {
@@ -26,6 +35,8 @@ typedef struct {
 // These work in place, and give the element that the values then have.
 uint32_t tw_apply_steps(const tw_step_tile *, uint32_t element, uint32_t flags, const tw_step *steps, tw_index count);
 uint32_t tw_apply_step(const tw_step_tile *, uint32_t element, const tw_step *form, const tw_step *step);
+// The same with no loop unrolled.
+uint32_t tw_interpret_step(const tw_step_tile *, uint32_t element, const tw_step *form, const tw_step *step);
 
 // These only give that element, or 0 if the steps cannot be applied.
 uint32_t tw_check_steps(uint32_t element, const tw_step *steps, tw_index count);

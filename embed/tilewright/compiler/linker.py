@@ -22,6 +22,9 @@ from tilewright.support.files import destination, write_whole
 from . import codegen, ir, libcalls, permission, symbols
 
 CPU_DATA = "tw_cpu_data"
+# ukernels/epilogue/steps.h explains these.
+_UNKNOWN_LIST, _LISTS_ARE_KNOWN = "tw_note_unknown_list", "tw_lists_are_known"
+_LISTS = ("tw_apply_steps", "tw_check_steps", _UNKNOWN_LIST)
 
 # By the suffix of its file.
 Stages = dict[str, str | bytes]
@@ -71,10 +74,16 @@ class LinkState:
         self._supply_permission()
         while wanted := [symbol for symbol in llvm.undefined(self.module) if symbol in library.piece_of]:
             # A tile is chosen only once no selector is left that could still rule it out.
-            selectors = [symbol for symbol in wanted if symbol not in library.tile_of]
-            if not selectors:
-                selected.update(dict.fromkeys(library.tile_of[symbol].name for symbol in wanted))
-            self._link_symbols(selectors or wanted, inline_tiles)
+            selectors = [
+                symbol for symbol in wanted if symbol not in library.tile_of and symbol not in _LISTS
+            ]
+            tiles = [] if selectors else [symbol for symbol in wanted if symbol in library.tile_of]
+            selected.update(dict.fromkeys(library.tile_of[symbol].name for symbol in tiles))
+            self._link_symbols(selectors or tiles or wanted, inline_tiles)
+            if _LISTS_ARE_KNOWN in llvm.undefined(self.module):
+                answer = int(_UNKNOWN_LIST not in wanted)
+                known = f"define zeroext i1 @{_LISTS_ARE_KNOWN}() alwaysinline {{ ret i1 {answer} }}"
+                llvm.link_privately(self.module, known, [_LISTS_ARE_KNOWN])
             self._supply_permission()
             llvm.optimize(self.module, self.machine, llvm.FOLD)
         # It was exported only so that the pieces could find it.

@@ -42,7 +42,7 @@ class Epilogues:
 
     def __init__(self, machines: Machines, selection: Selection) -> None:
         module = ir.Module(machines.target)
-        module.specialise("tw_code_check_steps", "tw_check_steps")
+        module.specialise("tw_code_check_steps", "tw_check_list")
         self.units = [Unit(str(module), module.target)]
         library, lists = module.library, fused_lists(selection, machines.target)
         flagged = library.flagged

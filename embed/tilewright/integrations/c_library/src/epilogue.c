@@ -50,7 +50,8 @@ int32_t tw_describe_epilogue(epilogue_facts *facts, uint32_t sum, uint32_t real,
   for (tw_index i = 0; i < epilogue->step_count; ++i) note_places(facts, &epilogue->steps[i]);
   const fused_list *form = fused_lists;
   while (form->count && !has_form(form, before, epilogue->steps, epilogue->step_count)) ++form;
-  facts->flags |= form->count ? form - fused_lists + 1 : TW_FORM_AT_RUN_TIME;
+  // No variant has a list with the number 0.
+  if (form->count) facts->flags |= form - fused_lists + 1;
   return TW_DONE;
 }
 
