@@ -32,7 +32,7 @@ def module_for(text, arch, cpu=None, **options):
 @pytest.mark.parametrize(
     ("text", "arch", "cpu", "options", "most_bytes", "scratch"),
     [
-        (LAYER, "riscv_32", None, QUANTIZED, 8756, 0),
+        (LAYER, "riscv_32", None, QUANTIZED, 7776, 0),
         (LAYER, "riscv_32", None, QUANTIZED | {"prepacked": True}, 10492, 0),
         (LAYER, "arm_64", "neoverse-n1", QUANTIZED, 2560, 1088),
         (source(M=16, N=16, K=16), "x86_64", "haswell", {}, 2496, 0),
