@@ -53,9 +53,10 @@ TW_INLINE const void *load(void *room, tw_operand_loader *loader, cursor from, c
   const char *address = from.corner + i * from.down + j * from.across;
   // A tile's rows are too many streams for the hardware to follow. So it asks for those of the tile below it, or if it
   // is one row of a taller tile, of that to its right.
-  if (from.per_element && (uintptr_t)(j * from.across) % TW_CACHE_LINE == 0) {
-    const tw_index ahead = tile->height > 1 ? tile->height * from.down : tile->width * from.across;
-    __builtin_prefetch(address + ahead + TW_CACHE_LINE - 1, 0, 2);
+  if (from.per_element) {
+    const char *ahead = address + (tile->height > 1 ? tile->height * from.down : tile->width * from.across);
+    if ((uintptr_t)(j * from.across) % TW_CACHE_LINE == 0) __builtin_prefetch(ahead, 0, 2);
+    if (j + tile->lanes >= tile->width) __builtin_prefetch(ahead + tile->lanes * from.across - 1, 0, 2);
   }
   loader(room, address, from.type, !from.across, count);
   return room;
