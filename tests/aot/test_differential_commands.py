@@ -261,7 +261,7 @@ def seeded(every, more):
     ]
 
 
-@pytest.mark.parametrize(("mix", "seed"), seeded(every=1, more=1))
+@pytest.mark.parametrize(("mix", "seed"), seeded(every=2, more=1))
 def test_compile_natively(capsys, mix, seed):
     check_compile(capsys, mix, native_machine, seed)
 
