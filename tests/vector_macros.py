@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from availability import unless_unavailable
 from checkouts import ROOT
 from compiled import foreign_targets
 from tilewright import Target
@@ -61,8 +62,5 @@ def results(program, jobs):
     for name, *operands in jobs:
         padded = [np.resize(each, -(-len(each) // LONGEST) * LONGEST) for each in operands]
         calls.append(harness.Call(name, [np.zeros_like(padded[0]), *padded, len(padded[0])]))
-    try:
-        program.run(calls)
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
+    unless_unavailable(program.run, calls)
     return [call.arguments[0][: len(job[1])] for call, job in zip(calls, jobs, strict=True)]

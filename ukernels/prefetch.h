@@ -21,6 +21,9 @@ typedef struct {
   intptr_t rate;  // bursts for each run of K steps
 } tw_prefetch_cursor;
 
+// The greatest rate.
+enum { TW_MOST_BURSTS_AT_ONCE = 16 };
+
 typedef struct {
   bool next_blocks;  // they and the output are likely to be far from the core, and are brought into L2
   tw_prefetch_cursor lhs, rhs;

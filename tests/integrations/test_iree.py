@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from availability import unless_unavailable
 from checkouts import ROOT
 from compiled import command, stored
 from entry_points import blocked_convolution
@@ -237,10 +238,7 @@ def check_dispatches(program, x, w, expected):
     """In place of IREE's runtime, which keeps both blocked operands in one buffer."""
     blocked, out = np.zeros(1 << 18, np.uint8), np.full(expected.shape, np.nan, np.float32)
     for name, buffers in zip(dispatches(), [(x, blocked), (w, blocked), (blocked, out)], strict=True):
-        try:
-            assert program.run([harness.Call(f"run_{name}", buffers)]) == [0]
-        except harness.Unavailable as reason:
-            pytest.skip(str(reason))
+        assert unless_unavailable(program.run, [harness.Call(f"run_{name}", buffers)]) == [0]
     assert_same(out, expected)
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from availability import unless_unavailable
 from format_shares import with_shares_of_formats
 from tilewright import Target
 from tilewright.library import GENERIC, library_for
@@ -24,13 +25,6 @@ REGENERATE = "run `scons arch=all && python -m tools.harness.table`"
 
 def each(batches):
     return pytest.mark.parametrize("batch", batches, ids=lambda batch: batch.name)
-
-
-def unless_unavailable(function, *arguments):
-    try:
-        return function(*arguments)
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
 
 
 @pytest.mark.slow

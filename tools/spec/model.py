@@ -345,6 +345,11 @@ class Tile:
         m, n, k = self.atom.shape
         return m * n * k * self.atom.per_cycle
 
+    @property
+    def precedence(self) -> tuple[float, int]:
+        """Selectors try the least first: the fastest, and among equals the one with the most features."""
+        return -self.peak, -len(self.isa.features)
+
 
 @dataclass(frozen=True)
 class Project:
@@ -365,3 +370,7 @@ class Project:
         """The bits of cpu_data that stand for them."""
         bits = self.facts["cpu_data"]
         return sum({1 << bits[feature] for feature in features if feature in bits})
+
+    def tile_mask(self, tile: Tile) -> int:
+        """The bits of cpu_data that it needs."""
+        return self.cpu_mask(tile.isa.features)

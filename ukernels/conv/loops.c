@@ -257,7 +257,6 @@ TW_INLINE filter_block deeper(const tw_conv_problem *p, filter_block block) {
 
 // The block of a packed filter that follows this pass's, at a rate that has it in L2 before the pass ends.
 TW_INLINE tw_prefetch_cursor next_weights(const tw_conv_problem *p, variant v, const pass *pass) {
-  enum { MOST_BURSTS_AT_ONCE = 16 };
   const tw_conv_item *band = pass->band;
   const bool goes_deeper = pass->block.filters.end == band->filters.end;
   filter_block block = goes_deeper ? deeper(p, pass->block) : pass->block;
@@ -273,7 +272,7 @@ TW_INLINE tw_prefetch_cursor next_weights(const tw_conv_problem *p, variant v, c
   const tw_index tiles = tw_ceil_div(tw_length(band->y) * tw_length(band->x), v.kernel->m0);
   return (tw_prefetch_cursor){.row = next.start, .step = step, .length = streams * step, .stride = TW_PREFETCH_BURST,
                               .rows = tw_ceil_div(bytes, TW_PREFETCH_BURST),
-                              .rate = tw_min(tw_ceil_div(bursts, tiles), MOST_BURSTS_AT_ONCE)};
+                              .rate = tw_min(tw_ceil_div(bursts, tiles), TW_MOST_BURSTS_AT_ONCE)};
 }
 
 // False if it was interrupted.

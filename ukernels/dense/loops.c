@@ -48,7 +48,7 @@ TW_INLINE void place_lhs(const tw_problem *p, const tw_variant *v, tw_block *blo
 }
 
 // The next block of rhs is asked for during this many rows, so that it is still in L2 when it is needed.
-enum { ROWS_BEFORE_NEXT_RHS = 128, MOST_BURSTS_AT_ONCE = 16 };
+enum { ROWS_BEFORE_NEXT_RHS = 128 };
 enum { BATCH_AHEAD = 4096 };
 
 // A count×depth matrix, along whichever axis lies closer together.
@@ -70,7 +70,7 @@ TW_INLINE tw_index prefetch_rate(const tw_variant *v, const tw_block *block, tw_
   const uint32_t tiles = tw_ceil_div(rows, v->m0) * tw_ceil_div(block->columns, v->n0);
   const uint32_t runs = tiles * ((uint32_t)block->depth / (v->k0 * TW_RUN_STEPS) ?: 1);
   const uint32_t bursts = block_ahead.rows * tw_ceil_div(block_ahead.length, block_ahead.step);
-  return tw_min((bursts - 1) / (runs ?: 1) + 1, MOST_BURSTS_AT_ONCE);
+  return tw_min((bursts - 1) / (runs ?: 1) + 1, TW_MOST_BURSTS_AT_ONCE);
 }
 
 // The block of rhs after the one at depth `k`: further down, or at the top of the `spare` columns to its right.

@@ -29,7 +29,7 @@ class Input(NamedTuple):
 
 class Epilogue:
     def __init__(self, words: Sequence[str], total: Element, library: Library) -> None:
-        parsed, self._library = text.parse(words, library), library
+        parsed = text.parse(words, library)
         self.steps = parsed.on(total, library)
         # The type that it ends in.
         self.value = forms.value_after(self.steps, total, library)

@@ -4,7 +4,6 @@ Each peer gets its input in the layout that it likes, and may leave its result i
 """
 
 import functools
-import importlib.util
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from tilewright.machine.target import Target
 from tilewright.runtime import native
 from tilewright.runtime.native import Array
 
-from .peers import onnx_runtime_call
+from .peers import importable, onnx_runtime_call
 
 _CHECKED_PIXELS = 6
 
@@ -134,8 +133,6 @@ def _onnx_runtime(work: Work) -> Iterator[Way]:
         constants = {"w": np.ascontiguousarray(weights).reshape(w.shape), "bias": work.bias}
         y = work.output().reshape(1, layer.filters, layer.outputs, layer.outputs)
         run = onnx_runtime_call(kind, inputs, constants, y, work.threads, domain=domain, **options)
-        # The session has only the addresses.
-        vars(run)["inputs"] = inputs
         blocks = y.reshape(1, -1, layer.outputs, layer.outputs, block)
         return Way(run, lambda _: blocks.transpose(0, 2, 3, 1, 4).reshape(work.output().shape))
 
@@ -184,6 +181,4 @@ def installed() -> dict[str, Peer]:
         "ORT": (_onnx_runtime, ["onnx", "onnxruntime"]),
         "XNNPACK": (_xnnpack, ["ai_edge_litert"]),
     }
-    return {
-        name: peer for name, (peer, modules) in peers.items() if all(map(importlib.util.find_spec, modules))
-    }
+    return {name: peer for name, (peer, modules) in peers.items() if importable(*modules)}

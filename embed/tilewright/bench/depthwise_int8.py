@@ -117,8 +117,6 @@ def _onnx_runtime(work: Any) -> Iterator[Way]:
         run = onnx_runtime_call(
             "QLinearConv", {"x": x}, constants, y, work.threads, domain="com.microsoft", **options
         )
-        # The session has only the addresses.
-        vars(run)["input"] = x
         return Way(run, lambda _: _signed(y))
 
     yield from (way(work.x, _ZERO), way(native.aligned_copy(flip_sign_bit(work.x)), 0))

@@ -90,7 +90,10 @@ def onnx_runtime_call(
     for name, array in inputs.items():
         binding.bind_cpu_input(name, array)
     binding.bind_output("out", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
-    return functools.partial(session.run_with_iobinding, binding)
+    run = functools.partial(session.run_with_iobinding, binding)
+    # The binding has only their addresses.
+    vars(run)["arrays"] = *inputs.values(), out
+    return run
 
 
 def _onnx_runtime_integers(work: Work) -> Iterator[Way]:
@@ -139,7 +142,7 @@ def _libxsmm(work: Work) -> Iterator[Way]:
         yield from compiled_calls.in_libxsmm(work)
 
 
-def _importable(*modules: str) -> bool:
+def importable(*modules: str) -> bool:
     return all(importlib.util.find_spec(module) for module in modules)
 
 
@@ -148,10 +151,10 @@ def installed() -> dict[str, Peer]:
     peers: dict[str, tuple[Peer, bool]] = {
         "NumPy": (_numpy, True),
         "MKL": (blas.mkl, blas.mkl_library() is not None),
-        "PyTorch": (_torch, _importable("torch")),
-        "ORT": (_onnx_runtime, _importable("onnx", "onnxruntime")),
-        "XNNPACK": (_xnnpack, _importable("ai_edge_litert")),
-        "IREE": (_iree, _importable("iree")),
+        "PyTorch": (_torch, importable("torch")),
+        "ORT": (_onnx_runtime, importable("onnx", "onnxruntime")),
+        "XNNPACK": (_xnnpack, importable("ai_edge_litert")),
+        "IREE": (_iree, importable("iree")),
         "LIBXSMM": (_libxsmm, "LIBXSMM" in compiled_calls.installed()),
     }
     return {name: ways for name, (ways, present) in peers.items() if present}

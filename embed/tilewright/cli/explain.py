@@ -23,6 +23,7 @@ from tilewright.machine.target import Target
 from tilewright.ops.dense.planning import why_generic
 from tilewright.ops.dense.products import too_large
 from tilewright.ops.operation import Layout, Sizes
+from tilewright.ops.plan_lines import core_line, tile_line, work_lines
 from tilewright.ops.planner import Plan, Planner
 from tilewright.support.errors import InputError
 
@@ -123,10 +124,9 @@ def _plan_lines(
     planner: Planner, sizes: Sizes, layouts: tuple[Layout, Layout], threads: int
 ) -> Iterator[str]:
     plan = planner.plan(sizes, *layouts, threads=threads, is_interruptible=True)
-    kernel, core, product = plan.choice.kernel, planner.core, planner.product
-    caches = ", ".join(f"L{level} {core.values[f'l{level}_kib']} KiB" for level in (1, 2, 3))
-    yield f"core: {core.name} ({core.source}), with {caches}"
-    yield f"tile: {kernel.tile.name}" + (f", on {kernel.tile.instruction}" if kernel.tile.instruction else "")
+    kernel, product = plan.choice.kernel, planner.product
+    yield core_line(planner.core)
+    yield tile_line(kernel.tile)
     yield f"why: {_why(plan, planner, sizes, layouts)}"
     yield f"strategy: {plan.choice.strategy}, because {plan.reason}"
     for name, is_packed in {"lhs": plan.packs_lhs, "rhs": plan.packs_rhs}.items():
@@ -140,9 +140,7 @@ def _plan_lines(
     if plan.regime:
         yield f"regime: {plan.regime}"
     yield f"prefetch: {', '.join(plan.choice.prefetch) or 'nothing'}"
-    yield f"work items: {plan.items}"
-    yield f"threads: {plan.threads}"
-    yield f"scratch: {plan.scratch} bytes a thread"
+    yield from work_lines(plan.items, plan.threads, plan.scratch)
 
 
 def run(arguments: argparse.Namespace) -> int | None:

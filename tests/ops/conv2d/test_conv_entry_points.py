@@ -1,11 +1,13 @@
 """The C entry points for convolutions, between guard pages, on every kind of dense kernel."""
 
+import functools
 import re
 
 import numpy as np
 import pytest
 
 import convolutions
+from availability import unless_unavailable
 from convolutions import SAME, Layer, layers, reference, shape_words
 from entry_points import Caller
 from tilewright import Target
@@ -37,15 +39,8 @@ def runner(caller, source):
     linked = Linked(caller.compiled(source, "-emit-llvm"), caller.target, quick=True)
     tiles = [caller.library.tiles[name] for name in linked.tiles]
     by_meaning = any(machines.how(caller.target, tile.instruction) == machines.BY_MEANING for tile in tiles)
-
-    def run(calls):
-        try:
-            return program.run(calls)
-        except harness.Unavailable as reason:
-            pytest.skip(str(reason))
-
     program = ModelledProgram(linked) if by_meaning else harness.Program(caller.target, linked.object)
-    return run, {tile.isa for tile in tiles}
+    return functools.partial(unless_unavailable, program.run), {tile.isa for tile in tiles}
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ import pytest
 
 import convolutions
 import tilewright as tw
+from availability import unless_unavailable
 from compiled import command
 from convolutions import SAME, Layer, reference
 from entry_points import Caller
@@ -137,10 +138,7 @@ def test_any_number_of_threads_gives_the_same_bits():
 )
 def test_other_types_and_windows(layer, x_dtype, w_dtype):
     is_real = np.dtype(x_dtype).kind not in "iu"
-    x, w = (guarded(each) for each in layer.operands(x_dtype, w_dtype))
-    more = {"padding_value": 0 if is_real else 101}
-    found = tw.conv2d(x, w, **layer.options, **more)
-    assert_same(found, reference(x, w, **layer.options, **more).astype(found.dtype))
+    check(layer, x_dtype, w_dtype, padding_value=0 if is_real else 101)
 
 
 @pytest.mark.slow
@@ -191,10 +189,7 @@ def test_the_entry_points_take_any_layer(target, types, out):
     linked, program = linked_program(caller, convolutions.source(types, out))
     assert any(name.startswith("tw_depthwise_") and "generic" not in name for name in linked.tiles)
     layers = [*CORNER_CASES, *CORNER_CASES[:4], *(random_depthwise(random) for _ in range(120))]
-    try:
-        convolutions.check_entry_points(caller, program.run, types, layers, out)
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
+    unless_unavailable(convolutions.check_entry_points, caller, program.run, types, layers, out)
 
 
 @pytest.mark.slow
@@ -212,8 +207,5 @@ def test_a_constant_layer_links_only_its_own_tile():
     assert linked.assembly.count("fmla") == 70
     layer = depthwise((1, 10, 30, 24), (5, 5), (2, 2), ((2, 2), (2, 2)))
     (x, w), out, scratch = layer.operands(), np.zeros((1, 5, 15, 24), np.float32), np.zeros(1 << 15, np.uint8)
-    try:
-        assert program.run([Call("layer", [x, w, out, scratch, scratch.size])]) == [0]
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
+    assert unless_unavailable(program.run, [Call("layer", [x, w, out, scratch, scratch.size])]) == [0]
     assert_same(out, reference(x, w, **layer.options).astype(np.float32))

@@ -64,14 +64,14 @@ def _ranked(tiles: Sequence[Tile]) -> list[list[Tile]]:
         if tile.op == "attention":
             by_isa.setdefault(tile.isa.name, []).append(tile)
     complete = [each for each in by_isa.values() if any(tile.details["along_depth"] for tile in each)]
-    return sorted(complete, key=lambda each: (-each[0].peak, -len(each[0].isa.features)))
+    return sorted(complete, key=lambda each: each[0].precedence)
 
 
 def _sources(project: Project, tiles: Sequence[Tile]) -> Iterator[Source]:
     context = {
         "ranked": _ranked(tiles),
         "core": project.facts["cores"]["generic"]["values"],
-        "cpu_mask": lambda tile: project.cpu_mask(tile.isa.features),
+        "cpu_mask": project.tile_mask,
     }
     yield Source("select_attention.c", "ops/select_attention.c.j2", context)
 

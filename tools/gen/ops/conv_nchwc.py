@@ -21,9 +21,9 @@ def _sources(project: Project, tiles: Sequence[Tile]) -> Iterator[Source]:
     ]
     square = [tile for tile in in_place if tile.shape.m == tile.shape.n > 1 and tile.isa.name != GENERIC]
     context = {
-        "tiles": sorted(square, key=lambda tile: (-tile.peak, -len(tile.isa.features))),
+        "tiles": sorted(square, key=lambda tile: tile.precedence),
         "generic": next((tile for tile in in_place if tile.isa.name == GENERIC), None),
-        "cpu_mask": lambda tile: project.cpu_mask(tile.isa.features),
+        "cpu_mask": project.tile_mask,
     }
     yield Source("select_conv_nchwc.c", "ops/select_conv_nchwc.c.j2", context)
 

@@ -60,14 +60,14 @@ def _plan(group: Group) -> Source:
 def _ranked(tiles: Sequence[Tile]) -> dict[Product, list[Tile]]:
     """The first tile of each instruction set, fastest set first."""
     firsts: dict[Product, dict[str, Tile]] = {}
-    for tile in sorted(tiles, key=lambda tile: (-tile.peak, -len(tile.isa.features))):
+    for tile in sorted(tiles, key=lambda tile: tile.precedence):
         if tile.op == "depthwise":
             firsts.setdefault(tile.product, {}).setdefault(tile.isa.name, tile)
     return {product: list(by_isa.values()) for product, by_isa in firsts.items()}
 
 
 def _sources(project: Project, tiles: Sequence[Tile]) -> Iterator[Source]:
-    context = {"ranked": _ranked(tiles), "cpu_mask": lambda tile: project.cpu_mask(tile.isa.features)}
+    context = {"ranked": _ranked(tiles), "cpu_mask": project.tile_mask}
     yield Source("select_depthwise.c", "ops/select_depthwise.c.j2", context)
 
 

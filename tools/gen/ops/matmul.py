@@ -33,10 +33,7 @@ def _plan(skeleton: Callable[[Group, list[Request], list[Request]], Source], gro
 
 def _selector(project: Project, product: Product, tiles: Sequence[Tile]) -> Source:
     # A stable sort: among equals, the order of the spec decides.
-    ranked = sorted(
-        (tile for tile in tiles if tile.product == product),
-        key=lambda tile: (-tile.peak, -len(tile.isa.features)),
-    )
+    ranked = sorted((tile for tile in tiles if tile.product == product), key=lambda tile: tile.precedence)
     packed = [tile for tile in ranked if tile.op == "mmt4d"]
     # By the features that they need. Among those of the fastest set, the planner's ranking decides.
     kernels: dict[tuple[str, ...], list[Tile]] = {}
@@ -48,7 +45,7 @@ def _selector(project: Project, product: Product, tiles: Sequence[Tile]) -> Sour
         "tiles": packed,
         "kernels": kernels,
         "core": project.facts["cores"]["generic"]["values"],
-        "cpu_mask": lambda tile: project.cpu_mask(tile.isa.features),
+        "cpu_mask": project.tile_mask,
     }
     return Source(f"select_{product.name}.c", "select.c.j2", context)
 

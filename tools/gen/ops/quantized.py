@@ -109,7 +109,7 @@ def _ranked(product: Product, tiles: Sequence[Tile]) -> list[list[Tile]]:
     by_isa: dict[str, list[Tile]] = {}
     for tile in sorted((tile for tile in tiles if tile.product == product), key=lambda tile: tile.shape):
         by_isa.setdefault(tile.isa.name, []).append(tile)
-    return sorted(by_isa.values(), key=lambda tiles: (-tiles[-1].peak, -len(tiles[0].isa.features)))
+    return sorted(by_isa.values(), key=lambda tiles: tiles[-1].precedence)
 
 
 def _products(project: Project) -> dict[str, list[Product]]:
@@ -127,7 +127,7 @@ def _sources(project: Project, tiles: Sequence[Tile]) -> Iterator[Source]:
         "layout": weight_layout,
         "products": _products(project),
         "ranked": {each: _ranked(each, tiles) for each in project.own_products["quantized"].values()},
-        "cpu_mask": lambda tile: project.cpu_mask(tile.isa.features),
+        "cpu_mask": project.tile_mask,
     }
     for name in ("formats.h", "formats.c", "select_quantized.c"):
         yield Source(name, f"ops/{name}.j2", context)

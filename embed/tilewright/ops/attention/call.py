@@ -1,8 +1,8 @@
 """`attention`. Native code runs it, and Python only refuses or converts the arguments that it declines."""
 
+import functools
 import numbers
 import reprlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,7 @@ from tilewright.runtime import arrays
 
 from . import native_call, rules
 
-
-def _load_and_attend(*arguments: object) -> Any:
-    global _attend
-    _attend = native_call.builtin()
-    return _attend(*arguments)
-
-
-_attend: Callable[..., Any] = _load_and_attend
+_builtin = functools.cache(native_call.builtin)
 
 
 def attention(
@@ -42,7 +35,8 @@ def attention(
     the keys up to i, and `scale` is `1 / sqrt(depth)` by default. The operands and the result are all
     float32, float16 or bfloat16, and sums are float32. `out` may overlap any input.
     """
-    result = _attend(q, k, v, out, mask, causal, scale, threads)
+    attend = _builtin()
+    result = attend(q, k, v, out, mask, causal, scale, threads)
     if result is not None:
         return result
     q, k, v = (_input(*each) for each in {"q": q, "k": k, "v": v}.items())
@@ -54,7 +48,7 @@ def attention(
     if view is not None:
         check_output(view, shape, None)
     direct = view if view is not None and view.flags.aligned and view.dtype.isnative else None
-    result = _attend(q, k, v, direct, mask, _flag(causal), _scale(scale), thread_count(threads))
+    result = attend(q, k, v, direct, mask, _flag(causal), _scale(scale), thread_count(threads))
     assert result is not None
     if view is not None and direct is None:
         view[...] = result

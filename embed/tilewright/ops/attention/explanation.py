@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from tilewright.machine.cores import Core
 from tilewright.machine.target import Target
+from tilewright.ops.plan_lines import core_line, tile_line, work_lines
 from tilewright.support.errors import InputError
 
 from . import rules
@@ -55,16 +56,14 @@ def lines(arguments: argparse.Namespace, target: Target, core: Core | None) -> I
 
 def _plan_lines(planner: Planner, sizes: Sizes, arguments: argparse.Namespace) -> Iterator[str]:
     plan = planner.plan(sizes, causal=arguments.causal, threads=arguments.threads)
-    tile, blocks = plan.tile, plan.blocks
+    blocks = plan.blocks
     rows = sizes.queries * blocks["group"]
-    yield f"core: {planner.core.name} ({planner.core.source}), with L2 {planner.core.values['l2_kib']} KiB"
-    yield f"tile: {tile.name}" + (f", on {tile.instruction}" if tile.instruction else "")
+    yield core_line(planner.core, cache_levels=(2,))
+    yield tile_line(plan.tile)
     yield f"why: {plan.reason}"
     yield f"heads in a group: {blocks['group']}"
     yield f"rows in a group: {rows}"
     yield f"blocks: {min(blocks['rows'], rows)} rows by {min(blocks['keys'], sizes.keys)} keys"
     if max(sizes.depth - blocks["depth"], sizes.value_depth - blocks["value_depth"]) > 0:
         yield f"pieces of the depth: {blocks['depth']} of q and k, and {blocks['value_depth']} of v"
-    yield f"work items: {plan.items}"
-    yield f"threads: {plan.threads}"
-    yield f"scratch: {plan.scratch} bytes a thread"
+    yield from work_lines(plan.items, plan.threads, plan.scratch)

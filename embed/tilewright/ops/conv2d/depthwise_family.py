@@ -1,9 +1,7 @@
 """Layers with one channel and one filter in each group, on tiles whose vectors run along the channels."""
 
-import ctypes
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 from tilewright.compiler import ir
 from tilewright.library import GENERIC, Element, Product, library_for
@@ -11,18 +9,16 @@ from tilewright.machine.cores import Core, core_of
 from tilewright.machine.target import Target
 from tilewright.ops.dense.planning import DensePlanner, why_generic
 from tilewright.ops.epilogue.forms import Steps
+from tilewright.ops.plan_lines import tile_line
 from tilewright.ops.planner import Kernel
 
-from .family import Members
+from .family import Family, Members
 
 _OPERATION = "depthwise"
 
 
-@dataclass(frozen=True)
-class DepthwiseFamily:
-    symbol: ClassVar[str] = "tw_plan_depthwise"
-    # It holds the kernels, whose facts have the form that those of dense products have.
-    tiles: DensePlanner
+class DepthwiseFamily(Family):
+    symbol = "tw_plan_depthwise"
 
     @classmethod
     def of(cls, product: Product, target: Target, out: Element, core: Core | None = None) -> Self | None:
@@ -34,17 +30,6 @@ class DepthwiseFamily:
         kernels = [Kernel(tile, product.lhs, product.rhs) for tile in usable]
         return cls(DensePlanner(target, core or core_of(target), product, out, kernels)) if kernels else None
 
-    @property
-    def target(self) -> Target:
-        return self.tiles.target
-
-    @property
-    def native_facts(self) -> "ctypes.Array[ctypes.c_ssize_t]":
-        return self.tiles.native_facts
-
-    def facts(self, module: ir.Module) -> str:
-        return self.tiles.facts(module)
-
     def workgroup(self, module: ir.Module, name: str, variant: int, steps: Steps) -> None:
         kernel = self.tiles.kernels[variant % (1 << module.library.constants["TW_TAPS_Y_SHIFT"])]
         sizes = *kernel.shape[:2], kernel.lhs.size, kernel.rhs.size, self.tiles.out.size
@@ -53,9 +38,10 @@ class DepthwiseFamily:
 
     def describe(self, plan: Members, request: Members) -> Iterator[str]:
         tile, shifts = self.tiles.kernels[plan["kernel"]].tile, self.tiles.library.constants
-        yield f"tile: {tile.name}" + (f", on {tile.instruction}" if tile.instruction else "")
+        yield tile_line(tile)
         if tile.isa == GENERIC:
-            yield f"why: this is the generic tile. {why_generic(self.tiles.product, self.target, _OPERATION)}"
+            cause = why_generic(self.tiles.product, self.tiles.target, _OPERATION)
+            yield f"why: this is the generic tile. {cause}"
         yield f"input: {plan['reason']}"
         rows, columns = (plan["variant"] >> shifts[f"TW_TAPS_{axis}_SHIFT"] & 0xFF for axis in "YX")
         yield f"filter: {'unrolled' if rows else 'each row unrolled' if columns else 'too wide to unroll'}"

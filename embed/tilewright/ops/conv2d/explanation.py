@@ -12,11 +12,12 @@ from tilewright.machine.architectures import look_up
 from tilewright.machine.cores import Core, core_of
 from tilewright.machine.target import Target
 from tilewright.ops.dense.products import too_large
+from tilewright.ops.plan_lines import core_line, work_lines
 from tilewright.support.errors import InputError
 
-from . import family
 from .dense_family import DenseFamily
 from .depthwise_family import DepthwiseFamily
+from .family import Family, Members
 from .window import Window, group_count
 
 # From the outermost axis of NHWC in, the place of each in memory.
@@ -91,7 +92,7 @@ def _padding_values(element: Element) -> range:
     )
 
 
-def _request(layer: dict[str, int], threads: int, target: Target) -> family.Members:
+def _request(layer: dict[str, int], threads: int, target: Target) -> Members:
     """As `tw.conv2d` makes it."""
     module = ir.Module(target)
     simple = folding.evaluate(
@@ -127,13 +128,10 @@ def lines(arguments: argparse.Namespace, target: Target, core: Core | None) -> I
     request = _request(_layer(arguments, window, shapes, elements), arguments.threads, target)
     is_depthwise = request["layer.channels"] == request["layer.filters"] == 1
     own = DepthwiseFamily.of(product, target, out, core) if is_depthwise else None
-    families: Iterator[family.Family] = filter(None, (own, DenseFamily.of(product, target, out, core)))
-    plans = ((each, family.plan(each, request)) for each in families)
+    families: Iterator[Family] = filter(None, (own, DenseFamily.of(product, target, out, core)))
+    plans = ((each, each.plan(request)) for each in families)
     chosen, plan = next((each, plan) for each, plan in plans if plan["items"])
-    caches = ", ".join(f"L{level} {core.values[f'l{level}_kib']} KiB" for level in (1, 2, 3))
-    yield f"core: {core.name} ({core.source}), with {caches}"
+    yield core_line(core)
     yield from chosen.describe(plan, request)
     yield f"bands: {plan['blocks.rows']}x{plan['blocks.columns']} pixels"
-    yield f"work items: {plan['items']}"
-    yield f"threads: {plan['threads']}"
-    yield f"scratch: {plan['scratch']} bytes a thread"
+    yield from work_lines(plan["items"], plan["threads"], plan["scratch"])

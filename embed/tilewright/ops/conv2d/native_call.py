@@ -25,8 +25,8 @@ def _family_members(name: str, family: Family | None, types: EpilogueTypes) -> d
     """Those of a conv_family."""
     members: dict[str, object] = dict.fromkeys(("planner", "facts", "variants"), 0)
     if family:
-        members = {"planner": native.address(family.symbol), "facts": family.native_facts}
-        members["variants"] = variants.workgroups(family.workgroup, family.target, types, quick=True)
+        members = {"planner": native.address(family.symbol), "facts": family.tiles.native_facts}
+        members["variants"] = variants.workgroups(family.workgroup, family.tiles.target, types, quick=True)
     return {f"{name}.{key}": value for key, value in members.items()}
 
 

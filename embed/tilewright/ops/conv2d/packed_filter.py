@@ -42,8 +42,8 @@ def _family(product: Product, target: Target) -> DenseFamily:
 def _kernel_for(product: Product, channels: int, filters: int) -> Kernel:
     family = _family(product, Target.host())
     choose = ctypes.PYFUNCTYPE(ctypes.c_ssize_t, ctypes.c_ssize_t, ctypes.c_ssize_t, ctypes.c_void_p)
-    number: int = choose(native.address("tw_conv_kernel"))(channels, filters, family.native_facts)
-    return family.products.kernels[number]
+    number: int = choose(native.address("tw_conv_kernel"))(channels, filters, family.tiles.native_facts)
+    return family.tiles.kernels[number]
 
 
 def _panels(w: Array, groups: int, kernel: Kernel) -> Array:

@@ -92,8 +92,9 @@ def value_after(steps: Steps, total: Element, library: Library) -> Element:
     """The type that the epilogue ends in."""
     steps = tuple(steps)
     *_, value = total, *flagged_types((x for x in steps if isinstance(x, str)), total, library).values()
-    for name, operands in listed(steps):
-        check_list(len(listed(steps)), total, library)
+    if form := listed(steps):
+        check_list(len(form), total, library)
+    for name, operands in form:
         value = value_in(name, value, any(each.element.kind == "float" for each in operands), library)
     return value
 

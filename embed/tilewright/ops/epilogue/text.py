@@ -36,8 +36,9 @@ class Parsed(NamedTuple):
         flagged = forms.flagged_types(self.flagged, total, library)
         *_, value = total, *flagged.values()
         steps: list[str | Step] = [*flagged]
-        for name, operands in self.listed:
+        if self.listed:
             forms.check_list(len(self.listed), total, library)
+        for name, operands in self.listed:
             value = forms.value_in(name, value, any(each.is_float for each in operands), library)
             steps.append(Step(name, tuple(_typed(name, each, value, library) for each in operands)))
         return tuple(steps)
