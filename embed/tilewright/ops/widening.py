@@ -57,7 +57,7 @@ def _magnitude(array: Array) -> int:
 
 def may_wrap(types: Types, a: Array, b: Array | Weights, acc: Array | None, steps: Mapping[str, Any]) -> bool:
     """If so, the sums must be floats. A step that is to work on them as integers cannot have that."""
-    wraps = _may_wrap(types, a, b, acc, steps)
+    wraps = may_exceed_range(types, a, b, acc, steps)
     on_integers = [step.name for step in types.epilogue.listed if step.given and step.value.kind != "float"]
     if wraps and on_integers:
         total = types.product.sum.numpy
@@ -67,7 +67,7 @@ def may_wrap(types: Types, a: Array, b: Array | Weights, acc: Array | None, step
     return wraps
 
 
-def _may_wrap(
+def may_exceed_range(
     types: Types, a: Array, b: Array | Weights, acc: Array | None, steps: Mapping[str, Any]
 ) -> bool:
     """By a bound on the integer sums. It reads only as much of the operands as it needs to."""

@@ -153,6 +153,14 @@ def test_a_quantised_layer():
 
 
 @pytest.mark.slow
+def test_a_deep_integer_filter_is_refused_only_for_its_values():
+    x, w = np.full((1, 3, 3, 9000), 255, np.uint8), np.ones((3, 3, 9000, 2), np.int8)
+    steps = {"epilogue": [("add", 1)], "out_dtype": np.float32}
+    assert_same(tw.conv2d(x, w, **steps), np.full((1, 1, 1, 2), 255 * 81000 + 1, np.float32))
+    with pytest.raises(ValueError, match="could overflow the int32 of the step add"):
+        tw.conv2d(x, 127 * w, **steps)
+
+
 def test_results_that_promise_more_are_summed_in_float64():
     x = np.random.default_rng(0).standard_normal(X.shape, np.float32)
     assert_close(

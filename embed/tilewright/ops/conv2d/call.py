@@ -95,7 +95,7 @@ def _may_wrap(
     extremes = np.array([x.min(initial=padding_value), x.max(initial=padding_value)])
     # The shape alone nearly always settles it, and then a packed filter need not be read.
     largest = np.broadcast_to(np.int32(-product.rhs.largest), (1, depth))
-    return widening.may_wrap(swapped, largest, extremes, None, steps) and widening.may_wrap(
+    return widening.may_exceed_range(swapped, largest, extremes, None, steps) and widening.may_wrap(
         swapped, _plain(w).reshape(depth, w.shape[3]).T, extremes, None, steps
     )
 
