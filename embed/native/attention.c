@@ -44,7 +44,7 @@ static bool match_shapes(attention *self) {
   return true;
 }
 
-static bool read_options(attention *self, object *const *given) {
+static bool read_options(call *call, attention *self, object *const *given) {
   number number;
   if (given[CAUSAL] != py.yes && given[CAUSAL] != py.no) return false;
   self->problem.is_causal = given[CAUSAL] == py.yes;
@@ -53,7 +53,7 @@ static bool read_options(attention *self, object *const *given) {
   } else if (!tw_read_number(&number, given[SCALE]) || !__builtin_isfinite(self->scale = number.value)) {
     return false;
   }
-  return tw_read_threads(&self->threads, given[THREADS]);
+  return tw_read_threads(call, &self->threads, given[THREADS]);
 }
 
 // The types are checked once for each set of them, by Python.
@@ -117,7 +117,7 @@ static object *call_attention(call *call, const attention_context *context, obje
   for (word i = 0; i < self.count; ++i) {
     if (!(i == OUT && is_new) && !tw_read_operand(call, &x[i], given[i])) return NULL;
   }
-  if (!match_shapes(&self) || !read_options(&self, given)) return NULL;
+  if (!match_shapes(&self) || !read_options(call, &self, given)) return NULL;
   if (!is_new && (!out->is_writeable || !tw_has_shape(out, self.shape, self.rank))) return NULL;
   const attention_record *record = find_record(call, &self, context, x[is_new ? Q : OUT].dtype);
   if (!record) return NULL;

@@ -42,6 +42,7 @@ bool tw_run(call *call, job *job, bool follows_limit) {
     if (!allowed) return false;
     job->threads = py.PyLong_AsSsize_t(allowed);
   }
+  job->team = call->team;
   return tw_workspace(call) && tw_run_job(&thread_pool, job, call->workspace);
 }
 

@@ -14,12 +14,13 @@ typedef struct {
   word held_count, room_used;
   object *held[MOST_HELD];
   workspace *workspace;
+  team *team;  // null unless the call gives one as its threads
   _Alignas(64) char room[ROOM_BYTES];  // for small temporaries
 } call;
 
 TW_INLINE void begin_call(call *call) {
   call->held_count = call->room_used = 0;
-  call->workspace = NULL;
+  call->workspace = NULL, call->team = NULL;
 }
 
 // Takes over a new reference, or null, until the call ends.

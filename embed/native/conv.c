@@ -142,7 +142,7 @@ static object *call_conv2d(call *call, const conv_context *context, object *cons
   const tw_conv_layer *layer = &self.problem.layer;
   object *steps = tw_list_epilogue(call, &self.epilogue, given + FIRST_STEP);
   if (!steps || !read_layer(call, &self, context, given)) return NULL;
-  if (!tw_read_threads(&self.threads, given[THREADS])) return NULL;
+  if (!tw_read_threads(call, &self.threads, given[THREADS])) return NULL;
   object *out_dtype = tw_read_out(call, &self.out, given[OUT], given[OUT_DTYPE], self.shape, RANK);
   if (!out_dtype || !find_record(call, &self, context, out_dtype, steps)) return NULL;
   const word depth = tw_at_most(tw_times(tw_times(layer->y.taps, layer->x.taps), layer->channels), INTPTR_MAX);

@@ -221,7 +221,7 @@ static object *call_matmul(call *call, const matmul_context *context, object *co
     return NULL;
   }
   object *out_dtype = tw_read_out(call, &self.given_out, given[OUT], given[OUT_DTYPE], self.shape, self.rank);
-  if (!out_dtype || !tw_read_threads(&product->threads, given[THREADS])) return NULL;
+  if (!out_dtype || !tw_read_threads(call, &product->threads, given[THREADS])) return NULL;
   if (given[OUT] != py.none) as_matrices(&self, &self.given_out);
   if (!find_record(call, product, context, out_dtype, given[ACC] != py.none, steps)) return NULL;
   if (lhs->shape[lhs->rank - 1] > product->record->most_depth && given[IS_IN_RANGE] != py.yes) return NULL;

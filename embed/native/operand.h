@@ -58,8 +58,8 @@ bool tw_read_as(call *, operand *, object *, object *dtype, bool may_round);
 // Returns the result's dtype, or None if the call leaves it open. With no `out`, the operand's data is null.
 object *tw_read_out(call *, operand *, object *out, object *out_dtype, const word *shape, word rank);
 
-// None is 0.
-bool tw_read_threads(word *, object *);
+// None is 0. A `native.Team` is its present size, and the call's job will run on it.
+bool tw_read_threads(call *, word *, object *);
 
 // Shapes and memory: operand.c
 

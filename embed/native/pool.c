@@ -10,13 +10,16 @@ static const int64_t LINGER_NS = 200000;
 static const int64_t SIGNAL_CHECK_NS = 40000000;
 enum { HUGE_PAGE = 2 << 20 };
 
+// An fenv_t is at most half this size anywhere.
+typedef int64_t float_environment[8];
+
 // The thread that a job came from.
 typedef struct caller {
   const pool_host *host;
-  void *scratch, *host_state;
+  char **scratch;  // of its workspace
+  void *host_state;
   int64_t next_check;
-  // Its fenv_t, which is at most half this size anywhere. Workers round and flush subnormals as it does.
-  int64_t float_environment[8];
+  float_environment float_environment;  // workers round and flush subnormals as it does
 } caller;
 
 #define LOAD(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
@@ -45,7 +48,8 @@ static workspace *new_workspace(const pool_host *host) {
   char *scratch = new_scratch(host, sizeof(workspace));
   if (!scratch) return NULL;
   workspace *made = (workspace *)(scratch + TW_MOST_SCRATCH);
-  made->scratch = scratch;
+  TW_ROLLED
+  for (size_t i = 0; i < MOST_THREADS; ++i) made->scratch[i] = i ? NULL : scratch;
   TW_ROLLED
   for (size_t i = 0; i < MEMO_BYTES / sizeof(word); ++i) made->memo[i] = 0;
   return made;
@@ -115,7 +119,7 @@ static bool is_abandoned(tw_interrupt *interrupt, void *scratch) {
   job *job = (void *)interrupt;
   caller *caller = job->caller;
   const pool_host *host = caller->host;
-  if (scratch == caller->scratch && !job->must_finish && !job->abandoned && now(host) >= caller->next_check) {
+  if (scratch == *caller->scratch && !job->must_finish && !job->abandoned && now(host) >= caller->next_check) {
     host->enter_host(caller->host_state);
     if (host->check_signals() < 0) SWAP(&job->next, job->items), SWAP(&job->abandoned, true);
     caller->host_state = host->leave_host();
@@ -130,32 +134,72 @@ static void wait_for(const pool_host *host, worker *worker, job *job) {
     if (now(host) - start < 10 * LINGER_NS) {
       host->sched_yield();
     } else {
-      is_abandoned(&job->interrupt, job->caller->scratch);
+      is_abandoned(&job->interrupt, job->caller->scratch[0]);
       host->usleep(50);
     }
   }
 }
 
-static void run_outside_host(pool *pool, job *job, void *scratch) {
+static void work_as_caller(job *job) {
+  void *scratch = job->caller->scratch[0];
+  while (work_once(job, scratch) && !is_abandoned(&job->interrupt, scratch)) {}
+}
+
+static void run_on_workers(pool *pool, job *job) {
   const pool_host *host = pool->host;
-  caller caller = {.host = host, .scratch = scratch, .next_check = now(host) + SIGNAL_CHECK_NS};
-  job->caller = &caller;
-  job->interrupt.is_due = is_abandoned;
+  caller *caller = job->caller;
   // While another caller has the pool, the cores are busy and this job runs alone.
   const bool pooled = job->threads > 1 && advance(&pool->lock, false, true);
   const word helpers = pooled ? start_workers(pool, tw_min(job->threads, MOST_THREADS) - 1) : 0;
   if (pooled) {
-    host->fegetenv(caller.float_environment);
+    host->fegetenv(caller->float_environment);
     pool->job = job;
   }
-  caller.host_state = host->leave_host();
+  caller->host_state = host->leave_host();
   for (worker *worker = pool->workers; worker < pool->workers + helpers; ++worker) {
     if (SWAP(&worker->state, POSTED) == ASLEEP) host->release_lock(worker->wake);
   }
-  while (work_once(job, scratch) && !is_abandoned(&job->interrupt, scratch)) {}
+  work_as_caller(job);
   for (worker *worker = pool->workers; worker < pool->workers + helpers; ++worker) wait_for(host, worker, job);
   if (pooled) RELEASE(&pool->lock);
-  host->enter_host(caller.host_state);
+  host->enter_host(caller->host_state);
+}
+
+word tw_team_size(team *team) {
+  uint32_t count;
+  if (team->is_lost || team->count_threads(&count) || count < 2) return 1;
+  __atomic_store_n(&team->has_started, true, __ATOMIC_RELAXED);
+  return count < MOST_THREADS ? count : MOST_THREADS;
+}
+
+// A thread may be given several indices, or all of them within another parallel region. It goes by the first.
+static void serve_in_team(int64_t index, int64_t end, void *argument) {
+  job *job = argument;
+  if (!index) return work_as_caller(job);
+  const pool_host *host = job->caller->host;
+  char **scratch = &job->caller->scratch[index];
+  if (!*scratch && !(*scratch = new_scratch(host, 0))) return;
+  float_environment own;
+  host->fegetenv(own);
+  host->fesetenv(job->caller->float_environment);
+  while (work_once(job, *scratch)) {}
+  host->fesetenv(own);
+}
+
+static void run_on_team(job *job) {
+  caller *caller = job->caller;
+  caller->host->fegetenv(caller->float_environment);
+  caller->host_state = caller->host->leave_host();
+  if (job->team->parallel_for(0, job->threads, 1, serve_in_team, job)) work_as_caller(job);
+  caller->host->enter_host(caller->host_state);
+}
+
+static void run_outside_host(pool *pool, job *job, workspace *workspace) {
+  caller caller = {.host = pool->host, .scratch = workspace->scratch, .next_check = now(pool->host) + SIGNAL_CHECK_NS};
+  job->caller = &caller;
+  job->interrupt.is_due = is_abandoned;
+  if (job->team && job->threads > 1) run_on_team(job);
+  else run_on_workers(pool, job);
 }
 
 static bool never(tw_interrupt *interrupt, void *scratch) { return false; }
@@ -164,9 +208,9 @@ bool tw_run_job(pool *pool, job *job, workspace *workspace) {
   job->next = job->abandoned = 0;
   if (job->cycles < FEW_CYCLES) {
     job->interrupt.is_due = never;
-    job->function(job->arguments, 0, 1, workspace->scratch);
+    job->function(job->arguments, 0, 1, workspace->scratch[0]);
   } else {
-    run_outside_host(pool, job, workspace->scratch);
+    run_outside_host(pool, job, workspace);
   }
   return !job->abandoned;
 }

@@ -29,6 +29,15 @@ typedef struct {
   word monotonic_clock, huge_page_advice;
 } pool_host;
 
+// Threads that another library lends, to work in place of the pool's. The functions have the types of PyTorch's
+// torch_get_num_threads and torch_parallel_for, and return 0 unless they fail. Index 0 must go to the caller's thread.
+typedef struct {
+  int32_t (*count_threads)(uint32_t *);
+  int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, void (*)(int64_t, int64_t, void *), void *);
+  word has_started;  // it may have threads by now
+  word is_lost;      // to a fork. OpenMP would wait for them for ever
+} team;
+
 // Does the work items id, id + count, and so on.
 typedef void workgroup(const void *arguments, word id, word count, char *scratch);
 
@@ -39,6 +48,7 @@ typedef struct {
   word items, threads;
   word cycles;       // an estimate for one thread
   bool must_finish;  // it overwrites an input, so signals wait for its end
+  const team *team;  // null for the pool's own threads
 
   // The rest belongs to the pool.
   word next, abandoned;
@@ -52,7 +62,7 @@ enum { MOST_THREADS = 1024, MEMO_BYTES = 16 << 10 };
 // One call at a time owns it, so what it keeps there needs no lock.
 typedef struct workspace {
   struct workspace *next;
-  char *scratch;
+  char *scratch[MOST_THREADS];           // the owner's, and then null until that thread of a team needs some
   word memo[MEMO_BYTES / sizeof(word)];  // zero at first, and then as the last owner left it
 } workspace;
 
@@ -77,6 +87,9 @@ typedef struct pool {
 // Null if there is no memory.
 workspace *tw_take_workspace(pool *);
 void tw_return_workspace(pool *, workspace *);
+
+// How many of its threads may work just now.
+word tw_team_size(team *);
 
 // False if a signal ended it.
 bool tw_run_job(pool *, job *, workspace *);

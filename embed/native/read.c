@@ -173,9 +173,10 @@ object *tw_read_out(call *call, operand *x, object *out, object *out_dtype, cons
   return dtype == py.none || dtype == x->dtype ? x->dtype : NULL;
 }
 
-bool tw_read_threads(word *threads, object *given) {
+bool tw_read_threads(call *call, word *threads, object *given) {
   *threads = 0;
   if (given == py.none) return true;
+  if (type_of(given) == py.team_type) return *threads = tw_team_size(call->team = (team *)members_of(given));
   number number;
   if (!tw_read_number(&number, given) || number.is_float || number.value < 1) return false;
   *threads = number.value < MOST_THREADS ? number.value : MOST_THREADS;

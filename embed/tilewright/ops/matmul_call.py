@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from tilewright.library import library_for
 from tilewright.machine.target import Target
 from tilewright.runtime import arrays, dtypes
-from tilewright.runtime.native import Array
+from tilewright.runtime.native import Array, Team
 
 from . import native_matmul, widening
 from .epilogue import options
@@ -65,6 +65,8 @@ def matmul(
 
 
 def thread_count(threads: int | None) -> int | None:
+    if isinstance(threads, Team):
+        return threads
     if threads is not None and not hasattr(threads, "__index__"):
         raise TypeError(f"threads must be a whole number, not {threads!r:.40}")
     if threads is not None and operator.index(threads) < 1:

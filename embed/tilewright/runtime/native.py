@@ -6,7 +6,7 @@ import mmap
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -47,12 +47,20 @@ class Struct(np.ndarray[Any, Any]):
     members: Mapping[str, object]
 
     @classmethod
-    def of(cls, name: str, members: Mapping[str, object]) -> "Struct":
+    def of(cls, name: str, members: Mapping[str, object]) -> Self:
         """An int is the word itself, and a ctypes array gives its address. Any other is an `object *`."""
         words = [ctypes.c_size_t(_as_word(members[each])).value for each in _members_of(name)]
         struct = np.array(words, np.uintp).view(cls)
         struct.members = members
         return struct
+
+
+class Team(Struct):
+    """The `team` of pool.h. As the `threads` of a call, it has another library's threads do the work."""
+
+    def note_fork(self) -> None:
+        place = _members_of("team").index
+        self[place("is_lost")] = self[place("has_started")]
 
 
 def _members_of(struct: str) -> list[str]:
@@ -116,6 +124,7 @@ def _python_table() -> Struct:
         "exception": Exception,
         "array_type": np.ndarray,
         "scalar_type": np.generic,
+        "team_type": Team,
         "byte_dtype": np.dtype(np.uint8),
         "readers": LazyDict(_reader_of),
         "thread_limit": blas_threads.allowed,

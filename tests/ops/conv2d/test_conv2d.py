@@ -161,6 +161,7 @@ def test_a_deep_integer_filter_is_refused_only_for_its_values():
         tw.conv2d(x, 127 * w, **steps)
 
 
+@pytest.mark.slow
 def test_results_that_promise_more_are_summed_in_float64():
     x = np.random.default_rng(0).standard_normal(X.shape, np.float32)
     assert_close(
