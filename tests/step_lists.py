@@ -40,6 +40,7 @@ MEANINGS = {
     "requantize_once": requantized_once,
     "exp": np.exp,
     "erf": special.erf,
+    "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
 }
 
 

@@ -21,6 +21,7 @@ steps:
     {takes: integers, operands: [multiplier, shift], apply: "TW_REQUANTIZE_ONCE($x, $multiplier, $shift)"}
   exp: {apply: TW_EXP($x)}
   erf: {apply: TW_ERF($x)}
+  hardswish: {apply: "$x * TW_CLAMP($x + 3, 0, 6) / 6"}
 
 # These come before the list, in this order. `bit` is the flag and the place in `tw_epilogue`, and never changes. The
 # operand holds one value for each `column`, or one for `all`. A `real` one first turns an integer sum into a float.
