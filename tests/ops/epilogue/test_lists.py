@@ -35,7 +35,7 @@ def of_each_kind(m, n):
 
 def test_the_codes_of_steps_never_change():
     assert {name: LIBRARY.steps[name]["code"] for name in MEANINGS} == dict(
-        zip(MEANINGS, range(1, 15), strict=True)
+        zip(MEANINGS, range(1, 16), strict=True)
     )
     assert LIBRARY.steps.keys() == MEANINGS.keys()
 
