@@ -1,4 +1,5 @@
-// The thread pool. Threads take work items from a shared counter, so a late or slow one costs little.
+// The thread pool. Each thread starts on its own share of the work items, so that in a run of jobs it finds its last
+// results in its own cache. Then it helps with the other shares, so a late or slow thread costs little.
 #include "pool.h"
 
 #include "plan.h"
@@ -8,7 +9,13 @@ enum { IDLE, ASLEEP, POSTED, RUNNING };
 // A worker stays awake this long after a job, since products tend to come in runs. Then it sleeps.
 static const int64_t LINGER_NS = 200000;
 static const int64_t SIGNAL_CHECK_NS = 40000000;
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, MOST_SHARES = 32 };
+
+// Adjacent work items, which any thread may take.
+typedef struct {
+  _Alignas(2 * TW_CACHE_LINE) word next;
+  word end;
+} share;
 
 // An fenv_t is at most half this size anywhere.
 typedef int64_t float_environment[8];
@@ -20,6 +27,8 @@ typedef struct caller {
   void *host_state;
   int64_t next_check;
   float_environment float_environment;  // workers round and flush subnormals as it does
+  word share_count;
+  share shares[MOST_SHARES];
 } caller;
 
 #define LOAD(place) __atomic_load_n(place, __ATOMIC_ACQUIRE)
@@ -74,10 +83,41 @@ void tw_return_workspace(pool *pool, workspace *taken) {
   RELEASE(&pool->spare_lock);
 }
 
-static bool work_once(job *job, void *scratch) {
-  const word item = __atomic_fetch_add(&job->next, 1, __ATOMIC_RELAXED);
-  if (item < job->items) job->function(job->arguments, item, job->items, scratch);
-  return item + 1 < job->items;
+// Only the caller's thread runs the host's signal handlers. The workers learn from it that one has raised.
+static bool is_abandoned(tw_interrupt *interrupt, void *scratch) {
+  job *job = (void *)interrupt;
+  caller *caller = job->caller;
+  const pool_host *host = caller->host;
+  if (scratch == *caller->scratch && !job->must_finish && !job->abandoned && now(host) >= caller->next_check) {
+    host->enter_host(caller->host_state);
+    if (host->check_signals() < 0) SWAP(&job->abandoned, true);
+    caller->host_state = host->leave_host();
+    caller->next_check = now(host) + SIGNAL_CHECK_NS;
+  }
+  return LOAD(&job->abandoned);
+}
+
+static void deal_items(job *job, word threads) {
+  caller *caller = job->caller;
+  const word count = caller->share_count = tw_min(threads, MOST_SHARES);
+  TW_ROLLED
+  for (word i = 0, first = 0; i < count; first = caller->shares[i++].end) {
+    caller->shares[i].next = first;
+    caller->shares[i].end = first + tw_ceil_div(job->items - first, count - i);
+  }
+}
+
+// The caller is thread 0.
+static void work(job *job, word thread, void *scratch) {
+  caller *caller = job->caller;
+  TW_ROLLED
+  for (word passed = 0; passed < caller->share_count; ++passed) {
+    share *share = &caller->shares[(uintptr_t)(thread + passed) % caller->share_count];
+    while (LOAD(&share->next) < share->end && !is_abandoned(&job->interrupt, scratch)) {
+      const word item = __atomic_fetch_add(&share->next, 1, __ATOMIC_RELAXED);
+      if (item < share->end) job->function(job->arguments, item, job->items, scratch);
+    }
+  }
 }
 
 static void serve(void *argument) {
@@ -87,7 +127,7 @@ static void serve(void *argument) {
     if (LOAD(&self->state) == POSTED && advance(&self->state, POSTED, RUNNING)) {
       job *job = self->pool->job;
       host->fesetenv(job->caller->float_environment);
-      while (work_once(job, self->scratch)) {}
+      work(job, self - self->pool->workers + 1, self->scratch);
       SWAP(&self->state, IDLE);
       idle_since = now(host);
     } else if (now(host) - idle_since < LINGER_NS) {
@@ -114,20 +154,6 @@ static word start_workers(pool *pool, word wanted) {
   return pool->worker_count < wanted ? pool->worker_count : wanted;
 }
 
-// Only the caller's thread runs the host's signal handlers. The workers learn from it that one has raised.
-static bool is_abandoned(tw_interrupt *interrupt, void *scratch) {
-  job *job = (void *)interrupt;
-  caller *caller = job->caller;
-  const pool_host *host = caller->host;
-  if (scratch == *caller->scratch && !job->must_finish && !job->abandoned && now(host) >= caller->next_check) {
-    host->enter_host(caller->host_state);
-    if (host->check_signals() < 0) SWAP(&job->next, job->items), SWAP(&job->abandoned, true);
-    caller->host_state = host->leave_host();
-    caller->next_check = now(host) + SIGNAL_CHECK_NS;
-  }
-  return LOAD(&job->abandoned);
-}
-
 static void wait_for(const pool_host *host, worker *worker, job *job) {
   if (advance(&worker->state, POSTED, IDLE)) return;
   for (const int64_t start = now(host); LOAD(&worker->state) == RUNNING;) {
@@ -140,17 +166,13 @@ static void wait_for(const pool_host *host, worker *worker, job *job) {
   }
 }
 
-static void work_as_caller(job *job) {
-  void *scratch = job->caller->scratch[0];
-  while (work_once(job, scratch) && !is_abandoned(&job->interrupt, scratch)) {}
-}
-
 static void run_on_workers(pool *pool, job *job) {
   const pool_host *host = pool->host;
   caller *caller = job->caller;
   // While another caller has the pool, the cores are busy and this job runs alone.
   const bool pooled = job->threads > 1 && advance(&pool->lock, false, true);
   const word helpers = pooled ? start_workers(pool, tw_min(job->threads, MOST_THREADS) - 1) : 0;
+  deal_items(job, helpers + 1);
   if (pooled) {
     host->fegetenv(caller->float_environment);
     pool->job = job;
@@ -159,7 +181,7 @@ static void run_on_workers(pool *pool, job *job) {
   for (worker *worker = pool->workers; worker < pool->workers + helpers; ++worker) {
     if (SWAP(&worker->state, POSTED) == ASLEEP) host->release_lock(worker->wake);
   }
-  work_as_caller(job);
+  work(job, 0, caller->scratch[0]);
   for (worker *worker = pool->workers; worker < pool->workers + helpers; ++worker) wait_for(host, worker, job);
   if (pooled) RELEASE(&pool->lock);
   host->enter_host(caller->host_state);
@@ -175,27 +197,30 @@ word tw_team_size(team *team) {
 // A thread may be given several indices, or all of them within another parallel region. It goes by the first.
 static void serve_in_team(int64_t index, int64_t end, void *argument) {
   job *job = argument;
-  if (!index) return work_as_caller(job);
   const pool_host *host = job->caller->host;
   char **scratch = &job->caller->scratch[index];
+  if (!index) return work(job, 0, *scratch);
   if (!*scratch && !(*scratch = new_scratch(host, 0))) return;
   float_environment own;
   host->fegetenv(own);
   host->fesetenv(job->caller->float_environment);
-  while (work_once(job, *scratch)) {}
+  work(job, index, *scratch);
   host->fesetenv(own);
 }
 
 static void run_on_team(job *job) {
   caller *caller = job->caller;
+  deal_items(job, job->threads);
   caller->host->fegetenv(caller->float_environment);
   caller->host_state = caller->host->leave_host();
-  if (job->team->parallel_for(0, job->threads, 1, serve_in_team, job)) work_as_caller(job);
+  if (job->team->parallel_for(0, job->threads, 1, serve_in_team, job)) work(job, 0, caller->scratch[0]);
   caller->host->enter_host(caller->host_state);
 }
 
 static void run_outside_host(pool *pool, job *job, workspace *workspace) {
-  caller caller = {.host = pool->host, .scratch = workspace->scratch, .next_check = now(pool->host) + SIGNAL_CHECK_NS};
+  // An initialiser would clear all the shares.
+  caller caller;
+  caller.host = pool->host, caller.scratch = workspace->scratch, caller.next_check = now(pool->host) + SIGNAL_CHECK_NS;
   job->caller = &caller;
   job->interrupt.is_due = is_abandoned;
   if (job->team && job->threads > 1) run_on_team(job);
@@ -205,7 +230,7 @@ static void run_outside_host(pool *pool, job *job, workspace *workspace) {
 static bool never(tw_interrupt *interrupt, void *scratch) { return false; }
 
 bool tw_run_job(pool *pool, job *job, workspace *workspace) {
-  job->next = job->abandoned = 0;
+  job->abandoned = false;
   if (job->cycles < FEW_CYCLES) {
     job->interrupt.is_due = never;
     job->function(job->arguments, 0, 1, workspace->scratch[0]);

@@ -51,7 +51,7 @@ typedef struct {
   const team *team;  // null for the pool's own threads
 
   // The rest belongs to the pool.
-  word next, abandoned;
+  word abandoned;
   struct caller *caller;
 } job;
 
