@@ -69,6 +69,6 @@ generic:
     short_lhs_transposed_rhs: *short
     medium_lhs_transposed_rhs: *medium
     # A convolution's blocks, whose depth is some taps and their channels. The second is for a packed filter that is
-    # larger than L2, and for no more pixels than a short lhs has rows.
+    # larger than L2, and for no more pixels than a medium lhs has rows.
     filter: {kc_bytes: 5120, l2_share: 0.375, prefetches_rhs: false}
     far_filter: {kc_bytes: 5120, l2_share: 0.125, prefetches_rhs: true}

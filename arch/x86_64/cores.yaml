@@ -43,7 +43,15 @@ raptorlake: {source: guide, extends: alderlake, l2_kib: 2048}
 meteorlake: {source: guide, extends: raptorlake, l3_kib: 24576}
 
 # L3 is that of one complex of cores.
-znver3: {source: measured, stands_for: [sse4a], l3_kib: 32768, output_prefetch_bytes: 256, pipe_bits: 256}
+znver3:
+  source: measured
+  stands_for: [sse4a]
+  l3_kib: 32768
+  output_prefetch_bytes: 256
+  pipe_bits: 256
+  blocks:
+    # Nothing prefetches the first block of a work item, so it should be small.
+    prepacked: {l2_share: 0.1875}
 znver2: {source: guide, extends: znver3, l3_kib: 16384, latency: 5, rates: *one_integer_multiplier}
 # A 512-bit instruction takes a pipe for two cycles, so the AVX2 tiles are close rivals.
 znver4: {source: guide, extends: znver3, l2_kib: 1024, least_gain_share: 0.25}

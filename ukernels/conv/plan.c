@@ -47,7 +47,7 @@ tw_index tw_conv_kernel(tw_index channels, tw_index filters, const tw_facts *fac
 TW_INLINE tw_block_sizes find_regime(subject s) {
   const tw_conv_layer *layer = s.layer;
   const bool is_far = layer->filter_is_packed && tw_group_bytes(s.kernel, layer) > tw_l2(s.core);
-  if (is_far && layer->y.outputs * layer->x.outputs <= s.core->short_rows) return s.core->blocks.far_filter;
+  if (is_far && layer->y.outputs * layer->x.outputs <= s.core->medium_rows) return s.core->blocks.far_filter;
   return s.core->blocks.filter;
 }
 
@@ -178,6 +178,16 @@ TW_INLINE tw_index lay_out_scratch(tw_conv_blocks *blocks, subject s) {
   return used + (holds_sums(blocks, s) ? blocks->rows * blocks->columns * blocks->filters * s.facts->sum_size : 0);
 }
 
+// Whether each thread should take a band of the one image, with all the filters. In the next layer it then reads
+// what it wrote itself, which is worth more than reading only its part of a small filter.
+TW_INLINE bool splits_by_pixels(const tw_request *product, tw_index threads, subject s) {
+  enum { FEWEST_TILES = 8 };
+  const tw_conv_layer *layer = s.layer;
+  const uint64_t pixel_bytes = tw_times(layer->channels, s.facts->lhs_size) + tw_times(product->n, s.facts->out_size);
+  return threads > 1 && product->batch == 1 && tw_quotient(product->m, FEWEST_TILES * s.kernel->m0) >= threads &&
+         (uint64_t)tw_group_bytes(s.kernel, layer) <= tw_times(product->m, pixel_bytes);
+}
+
 // The pixels are the rows of a product, and the images and groups are its batch.
 TW_INLINE void split(tw_conv_plan *plan, const tw_conv_request *request, subject s) {
   // Copies, edges and cache misses make a thin layer this many times slower than its multiplies, at worst.
@@ -191,11 +201,17 @@ TW_INLINE void split(tw_conv_plan *plan, const tw_conv_request *request, subject
   const uint64_t steps = tw_times(tw_times(layer->y.taps, layer->x.taps), tw_ceil_div(layer->channels, s.kernel->k0));
   const uint64_t ticks = tw_times(product.batch, tw_times(tiles.step, steps) + tiles.rest);
   tw_plan shared = {.cycles = tw_cycles_of(ticks)};
-  const tw_grain grain = {s.kernel->m0, s.kernel->n0, blocks->rows * blocks->columns, blocks->nc, .row_cut_cost = 4};
+  const tw_index threads = tw_threads_for(s.core, shared.cycles, request->threads);
+  const tw_index largest_band = blocks->rows * blocks->columns;
+  tw_grain grain = {s.kernel->m0, s.kernel->n0, largest_band, blocks->nc, .row_cut_cost = 4};
+  if (splits_by_pixels(&product, threads, s)) {
+    grain.most_m = tw_ceil_div(product.m, tw_round_up(tw_ceil_div(product.m, largest_band), threads));
+    grain.nc = TW_WHOLE;
+  }
   tw_split(&shared, &product, s.core, grain, tw_cycles_of(tw_times(ticks, WORST_SLOWDOWN)));
 
   const tw_index bands = tw_ceil_div(product.m, shared.blocks.item_m);
-  if (shared.blocks.item_m < grain.most_m) {
+  if (shared.blocks.item_m < largest_band) {
     blocks->rows = tw_min(blocks->rows, tw_ceil_div(layer->y.outputs, bands));
     const tw_index across = tw_ceil_div(bands, layer->y.outputs);
     blocks->columns = tw_min(blocks->columns, tw_round_up(tw_ceil_div(layer->x.outputs, across), s.kernel->m0));
@@ -204,7 +220,7 @@ TW_INLINE void split(tw_conv_plan *plan, const tw_conv_request *request, subject
   blocks->filters = tw_min(blocks->filters, tw_round_up(shared.blocks.item_n, s.kernel->n0));
   blocks->nc = tw_even_block(blocks->filters, blocks->nc, s.kernel->n0);
   plan->cycles = shared.cycles, plan->items = tw_conv_item_count(layer, blocks);
-  plan->threads = tw_min(tw_threads_for(s.core, plan->cycles, request->threads), plan->items);
+  plan->threads = tw_min(threads, plan->items);
 }
 
 TW_INLINE tw_index variant_of(const tw_conv_blocks *blocks, subject s) {

@@ -122,10 +122,11 @@ typedef struct {
   ((regime){#name, s.core->blocks.name.kc_bytes, s.core->l2_kib * s.core->blocks.name.l2_share, \
             s.core->blocks.name.prefetches_rhs})
 
-// Whether tiles read weights from memory too slowly for the hardware to keep ahead, on a core where it does otherwise.
+// Whether tiles may read weights from memory too slowly for the hardware to keep ahead, on a core where it does
+// otherwise. Weights that would fit in L3 are seldom there, since a model's other layers push them out.
 TW_INLINE bool waits_for_panels(subject s) {
   return s.request->rhs_layout == TW_PREPACKED && s.request->m > s.core->memory_bound_rows &&
-         !s.core->prefetches_steps && !s.kernel->is_matrix_unit && tw_is_far(s.rhs_bytes, s.core);
+         !s.core->prefetches_steps && !s.kernel->is_matrix_unit && rhs_exceeds(s, tw_l2(s.core) / 2);
 }
 
 TW_INLINE regime prepacked_regime(subject s) {
@@ -134,8 +135,10 @@ TW_INLINE regime prepacked_regime(subject s) {
   const tw_index m = s.request->m;
   regime found = kernel->converts_lhs && m > kernel->m0 ? REGIME(packed_lhs) : REGIME(prepacked);
   const bool has_short_panels = m == 1 && s.request->k <= tw_quotient(TW_MOST_KC_BYTES, kernel->lhs_size);
+  // Prefetching whole blocks costs the fewest of these rows a tenth if the weights are near after all.
+  const tw_index fewest_rows = core->streamed_rows + !tw_is_far(s.rhs_bytes, core);
   const bool has_time_to_prefetch =
-      m >= 2 * core->streamed_rows ? rhs_exceeds(s, tw_l2(core)) : m >= core->streamed_rows && waits_for_panels(s);
+      waits_for_panels(s) ? m >= fewest_rows : m >= 2 * core->streamed_rows && rhs_exceeds(s, tw_l2(core));
   found.prefetches_rhs &=
       has_short_panels ? core->prefetches_steps && tw_is_far(s.rhs_bytes, core) : has_time_to_prefetch;
   if (m <= kernel->m0) {
@@ -210,7 +213,8 @@ TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
                          tw_times(m, row_bytes) > (uint64_t)tw_l2(s.core) &&
                          tw_times(k, kernel->lhs_size) > (uint64_t)s.core->output_prefetch_bytes;
   choice->prefetch_rhs = found.prefetches_rhs && !has_short_rhs_rows && !packs_as_fast_unaided(s);
-  choice->prefetch_steps = prefetches_steps(s) || (waits_for_panels(s) && !choice->prefetch_rhs);
+  const bool may_wait = waits_for_panels(s) && (m <= s.core->streamed_rows || tw_is_far(s.rhs_bytes, s.core));
+  choice->prefetch_steps = prefetches_steps(s) || (may_wait && !choice->prefetch_rhs);
 }
 
 TW_INLINE void choose_blocks(tw_plan *plan, subject s) {
