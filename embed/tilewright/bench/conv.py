@@ -6,6 +6,7 @@ import json
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -20,6 +21,8 @@ from tilewright.support.timing import take_turns
 from . import conv_peers
 from .conv_peers import Layer, Peer, Way, Work
 from .summary import OURS
+
+Ways = TypeVar("Ways")
 
 
 def _resnet_50() -> Iterator[Layer]:
@@ -79,8 +82,7 @@ def race(work: Work, contenders: Mapping[str, Peer], seconds: float) -> dict[str
     return {name: work.layer.operations / time / 1e9 for name, time in best.items()}
 
 
-def _chosen_peers(names: list[str] | None) -> dict[str, Peer]:
-    installed = conv_peers.installed()
+def chosen_peers(names: list[str] | None, installed: Mapping[str, Ways]) -> dict[str, Ways]:
     wanted = {name.lower() for name in names or installed}
     if not installed or wanted - set(map(str.lower, installed)):
         raise InputError(
@@ -102,7 +104,7 @@ def compare(
         raise InputError("--threads must be 1 or more, and --seconds from 0 up to an hour")
     if arguments.json:
         outputs.check_place(arguments.json)
-    peers = _chosen_peers(arguments.peer)
+    peers = chosen_peers(arguments.peer, conv_peers.installed())
     speeds = {str(layer): time(layer, peers) for layer in tqdm(layers, leave=False, disable=None)}
     ratios = {name: each[OURS] / max(each[peer] for peer in peers) for name, each in speeds.items()}
     rows = [[name, *each.values(), ratios[name]] for name, each in speeds.items()]

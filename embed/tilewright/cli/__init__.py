@@ -39,6 +39,7 @@ _EXTRAS = {
     "onnx": "peers",
     "onnxruntime": "peers",
     "torch": "peers",
+    "transformers": "models",
     "tvm": "tvm",
     "unicorn": "et-soc1",
 }

@@ -24,6 +24,7 @@ SUITES: dict[str, str] = {
     "llama": "llama.cpp with the ggml back end against llama.cpp alone",
     "conv": "ResNet-50's dense convolutions, against PyTorch, ONNX Runtime and XNNPACK",
     "depthwise": "MobileNetV2's depthwise layers, in f32 or int8, against the same",
+    "models": "whole models in torch.compile, against eager PyTorch, Inductor and ONNX Runtime",
     "sparse": "sparse kernels against LIBXSMM",
     "seismic": "the seismic example: fused, unfused and as plain C",
 }

@@ -1,0 +1,127 @@
+"""Whole models through `torch.compile`, against eager PyTorch, Inductor and ONNX Runtime."""
+
+import argparse
+import json
+import logging
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import transformers
+from tqdm import tqdm
+
+from tilewright.compiler import outputs
+from tilewright.machine.target import Target
+from tilewright.runtime.native import Array
+from tilewright.support.errors import InputError
+from tilewright.support.files import write_whole
+from tilewright.support.report import table
+from tilewright.support.timing import take_turns
+
+from . import model_peers
+from .conv import chosen_peers
+from .model_peers import Contender
+from .networks import NETWORKS, Network
+from .summary import OURS
+
+# Of the largest value in a result.
+_TOLERANCE = 1e-3
+# Under this, a quantised model is broken and not merely coarse.
+_LEAST_COSINE = 0.9
+_INT8_DOT_PRODUCTS = {"avxvnni", "avx512vnni", "dotprod"}
+
+
+class Result(NamedTuple):
+    way: str
+    # For one input, on average.
+    milliseconds: float
+    # To eager PyTorch's result in f32, on the input where it is least.
+    cosine: float
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--only", default="", metavar="TEXT", help="the models whose names have this, such as MiniLM")
+    add("--peer", action="append", help="only these peers: eager, Inductor or ORT")
+    add("--threads", type=int, default=1, help="(default: 1)")
+    add("--seconds", type=float, default=2.0, help="for each way to run a model (default: %(default)s)")
+    add("--json", type=Path, metavar="FILE", help="write the results")
+
+
+def _checked_cosine(name: str, network: Network, results: list[Any], expected: list[Array]) -> float:
+    cosines = []
+    for result, wanted in zip(results, expected, strict=True):
+        found = np.asarray(result, np.float64)
+        cosines.append(float(np.sum(found * wanted) / np.sqrt(np.sum(found**2) * np.sum(wanted**2))))
+        is_close = np.abs(found - wanted).max() <= _TOLERANCE * np.abs(wanted).max()
+        if not (cosines[-1] >= _LEAST_COSINE if network.is_quantized else is_close):
+            raise AssertionError(f"the result of {name} is wrong")
+    return min(cosines)
+
+
+def race(
+    network: Network, contenders: Mapping[str, Contender], threads: int, seconds: float
+) -> dict[str, Result]:
+    """The best way of each contender that has one."""
+    torch.set_num_threads(threads)
+    torch.compiler.reset()
+    with torch.inference_mode():
+        expected = [network.module(*each).double().numpy() for each in network.inputs]
+    ways = {(name, way): run for name in contenders for way, run in contenders[name](network, threads)}
+    cosines = {key: _checked_cosine(key[0], network, run(), expected) for key, run in ways.items()}
+    # A later compile would lack Inductor's freezing, and be timed as if it had it.
+    with torch.compiler.set_stance("fail_on_recompile"):
+        times = take_turns(ways, seconds=seconds, threaded=threads > 1)
+    best: dict[str, Result] = {}
+    for name, way in sorted(times, key=times.__getitem__):
+        best.setdefault(name, Result(way, 1e3 * times[name, way] / len(expected), cosines[name, way]))
+    return best
+
+
+def _row(results: Mapping[str, Result], peers: list[str]) -> list[object]:
+    times = {name: result.milliseconds for name, result in results.items()}
+    rival = min((name for name in peers if name in times), key=times.__getitem__, default=None)
+    comparison = [times[rival] / times[OURS], f"{rival}, {results[rival].way}"] if rival else [None, None]
+    return [times[OURS], *map(times.get, peers), *comparison]
+
+
+def _report(results: Mapping[str, Mapping[str, Result]], quantized: list[str], peers: list[str]) -> None:
+    rows = [[name, *_row(each, peers)] for name, each in results.items()]
+    print(table(["model", OURS, *peers, "ratio", "best peer"], rows))
+    if quantized:
+        names = [name for name in (OURS, *peers) if name in results[quantized[0]]]
+        rows = [[model, *(f"{results[model][name].cosine:.5f}" for name in names)] for model in quantized]
+        print("\n" + table(["cosine to f32", *names], rows))
+        if not _INT8_DOT_PRODUCTS & set(Target.host().features):
+            print("This CPU has no VNNI. Without it, ORT's sums of signed weights saturate; ours are exact.")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    names, threads = [name for name in NETWORKS if arguments.only in name], arguments.threads
+    if not names:
+        raise InputError(f"no model's name has {arguments.only!r}; they are {', '.join(NETWORKS)}")
+    if threads < 1 or not 0 <= arguments.seconds < 3600:
+        raise InputError("--threads must be 1 or more, and --seconds from 0 up to an hour")
+    if arguments.json:
+        outputs.check_place(arguments.json)
+    peers = chosen_peers(arguments.peer, model_peers.installed())
+    print(f"Milliseconds for one text or image, on {Target.host().cpu} with {threads} thread(s)")
+    # The exporter and the optimisers have much to say, and a result that they harm is caught.
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    transformers.logging.disable_progress_bar()
+    results, quantized = {}, []
+    try:
+        for name in tqdm(names, leave=False, disable=None):
+            network = NETWORKS[name]()
+            results[name] = race(network, {OURS: model_peers.ours, **peers}, threads, arguments.seconds)
+            quantized += [name] * network.is_quantized
+    finally:
+        logging.disable(logging.NOTSET)
+    _report(results, quantized, list(peers))
+    if arguments.json:
+        plain = {model: {name: each[name]._asdict() for name in each} for model, each in results.items()}
+        write_whole(arguments.json, json.dumps(plain, indent=1))
