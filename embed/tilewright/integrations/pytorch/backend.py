@@ -5,19 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.export import ExportedProgram, ModuleCallEntry
 from torch.export.graph_signature import InputKind
 from torch.fx import Graph, GraphModule, Node
 
-from . import binding, joining, layouts, nodes, tidying
+from . import binding, composites, joining, layouts, nodes, tidying
 from .matching import Left, Matcher
 from .options import Options
 from .report import Report
 
 
 def _rewrite(graph: Graph, weights: set[Node], options: Options) -> None:
-    report, matcher = Report(), Matcher(weights, options.storage)
+    has_tangents = any(getattr(node.target, "__name__", "").endswith("dual_level") for node in graph.nodes)
+    weights = weights | set(graph.find_nodes(op="get_attr"))
+    report, matcher = Report(), Matcher(weights, options.storage, has_tangents)
     tidying.tidy(graph)
+    composites.open_composites(graph)
     left = set()
     for node in list(graph.nodes):
         try:
@@ -35,6 +39,13 @@ def _rewrite(graph: Graph, weights: set[Node], options: Options) -> None:
     report.publish(options.report)
 
 
+def _is_weight(node: Node, value: object) -> bool:
+    """Dynamo tags a module's parameters and buffers."""
+    return isinstance(value, torch.nn.Parameter) or "_dynamo_static_input_type" in node.meta.get(
+        "tensor_dict", ()
+    )
+
+
 def backend(
     module: GraphModule,
     example_inputs: Sequence[Any],
@@ -45,18 +56,19 @@ def backend(
     """What `torch.compile(model, backend="tilewright", options=...)` calls for each graph."""
     if mode not in (None, "default"):
         raise ValueError(f"tilewright has no mode {mode!r}; leave it out")
-    inputs = zip(module.graph.find_nodes(op="placeholder"), example_inputs, strict=True)
-    # Dynamo tags a module's parameters and buffers.
-    weights = {
-        node
-        for node, value in inputs
-        if isinstance(value, torch.nn.Parameter)
-        or "_dynamo_static_input_type" in node.meta.get("tensor_dict", ())
-    }
-    _rewrite(module.graph, weights | set(module.graph.find_nodes(op="get_attr")), Options.of(options or {}))
-    binding.bind(module.graph)
-    module.recompile()
-    return module.forward
+    chosen, graph = Options.of(options or {}), copy.deepcopy(module.graph)
+    inputs = zip(graph.find_nodes(op="placeholder"), example_inputs, strict=True)
+    _rewrite(graph, {node for node, value in inputs if _is_weight(node, value)}, chosen)
+    if not any(map(nodes.is_ours, graph.nodes)):
+        return module.forward
+    binding.bind(graph)
+    rewritten = GraphModule(module, graph).forward
+
+    def run(*inputs: Any) -> Any:
+        # Any input may carry a tangent, and Dynamo does not compile anew for that.
+        return (rewritten if forward_ad._current_level < 0 else module.forward)(*inputs)
+
+    return run
 
 
 def convert(program: ExportedProgram, **options: Any) -> ExportedProgram:

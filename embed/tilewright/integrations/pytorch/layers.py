@@ -1,91 +1,90 @@
 """What the operators do. A layer is made once from the arguments that are fixed, and called with the tensors.
 
-Between two layers of one kind a value may be a NumPy array, which is quicker to make and to read than a
-tensor. The array of a convolution is NHWC.
+Between layers a value may be a NumPy array, which is quicker to make, to view and to read than a tensor. The
+array of a convolution is NHWC.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from tilewright.ops.attention.call import attention
 from tilewright.ops.conv2d.call import conv2d
 from tilewright.ops.matmul_call import matmul
-from tilewright.runtime import pytorch_threads
+from tilewright.runtime import native, pytorch_threads
 
-from . import packing
+from . import packing, watching
+from .orders import channels_last_order, empty_in
 from .steps import Steps
-from .watching import made_from
 
-_CPU = torch.device("cpu")
+_FLOAT32 = np.dtype(np.float32)
 
 
 def _readable(x: Any) -> Any:
-    return x.detach() if isinstance(x, Tensor) and x.requires_grad else x
+    return x.detach() if getattr(x, "requires_grad", False) else x
 
 
 def _channels_last(x: Any, rank: int) -> Any:
     """As NHWC, of an operand that broadcasts against a result with channels first and `rank` axes."""
-    if not isinstance(x, Tensor):
+    if type(x) is np.ndarray:
         return x
     if x.ndim < rank:
         x = x[(None,) * (rank - x.ndim)]
     return _readable(x if rank == 4 else x.unsqueeze(2)).permute(0, 2, 3, 1)
 
 
-def strides_in(order: Sequence[int], shape: Sequence[Any]) -> list[Any]:
-    """Of a dense tensor whose axes lie in that order, the outermost first."""
-    strides: list[Any] = [1] * len(shape)
-    for outer, inner in zip(order[-2::-1], order[::-1], strict=False):
-        strides[outer] = strides[inner] * torch.sym_max(shape[inner], 1)
-    return strides
+def extent(inputs: Any, taps: Any, stride: int, padding: Sequence[int], dilation: int) -> Any:
+    """Of a convolution's result, along one axis."""
+    return (inputs + padding[0] + padding[1] - (taps - 1) * dilation - 1) // stride + 1
 
 
-def empty_in(order: Sequence[int], shape: Sequence[Any], like: Tensor) -> Tensor:
-    return torch.empty_permuted(shape, tuple(order), dtype=like.dtype, device=like.device)
+class Layer:
+    """One with weights."""
 
-
-def lay_out(x: Tensor, order: Sequence[int]) -> Tensor:
-    return empty_in(order, x.shape, x).copy_(x)
-
-
-def laid_out(x: Tensor, order: Sequence[int]) -> Tensor:
-    """`lay_out`, for a caller that can do without a copy."""
-    return x if list(x.stride()) == strides_in(order, x.shape) else lay_out(x, order)
-
-
-class Linear:
-    def __init__(self, steps: str, storage: str, dtype: torch.dtype, gives_array: bool = False) -> None:
-        self._steps, self._storage, self._dtype, self._gives_array = Steps(steps), storage, dtype, gives_array
+    def __init__(self, steps: str, storage: str, dtype: torch.dtype, recipe: Hashable) -> None:
+        self.storage, self.gives_array = storage, False
+        self._steps, self._dtype, self._recipe = Steps(steps), dtype, (storage, dtype, recipe)
         self._threads = pytorch_threads.team()
+
+    def _pack(self, tensors: Sequence[Tensor]) -> packing.Packed:
+        raise NotImplementedError
+
+    def packed(self, *tensors: Tensor) -> Any:
+        if self.storage == "plain":
+            return self._pack(tensors)
+        return watching.made_from(tensors, self._recipe, self._pack)
+
+    def run(self, x: Any, packed: packing.Packed, *operands: Any) -> Any:
+        raise NotImplementedError
+
+
+class Linear(Layer):
+    """Its tensors are N×K weights, and then any biases."""
+
+    def __init__(self, steps: str, storage: str, dtype: torch.dtype) -> None:
+        super().__init__(steps, storage, dtype, None)
         self._must_widen = storage not in ("plain", "packed") and dtype != torch.float32
 
-    def _pack(self, tensors: Sequence[Tensor]) -> tuple[Any, Any]:
-        weights, biases = ([each for each in tensors if each.ndim == rank] for rank in (2, 1))
-        return packing.linear(weights, biases, self._dtype, self._storage)
+    def _pack(self, tensors: Sequence[Tensor]) -> packing.Packed:
+        weights, biases = ([each.detach() for each in tensors if each.ndim == rank] for rank in (2, 1))
+        return packing.linear(weights, biases, self._dtype, self.storage)
 
-    def _as_they_are(self, weights: Sequence[Tensor], biases: Sequence[Tensor]) -> tuple[Any, Any]:
-        weight = torch.cat(list(weights)) if len(weights) > 1 else weights[0]
-        bias = torch.cat(list(biases)).detach() if biases else None
-        return weight.detach().to(self._dtype).T, bias
-
-    def run(
-        self, x: Any, weights: Sequence[Tensor], biases: Sequence[Tensor], operands: Sequence[Any]
-    ) -> Any:
-        if self._storage == "plain":
-            rhs, bias = self._as_they_are(weights, biases)
-        else:
-            rhs, bias = made_from((*weights, *biases), (self._storage, self._dtype), self._pack)
+    def run(self, x: Any, packed: packing.Packed, *operands: Any) -> Any:
+        rhs, bias = packed
         x = _readable(x.float() if self._must_widen else x)
-        steps = self._steps.on(map(_readable, operands)) if operands else self._steps.listed
-        shape = *x.shape[:-1], rhs.shape[1]
-        out = None if self._gives_array else torch.empty(shape, dtype=self._dtype, device=_CPU)
+        steps = self._steps.on([*map(_readable, operands)]) if operands else self._steps.listed
+        out = (
+            None if self.gives_array else empty_in(range(x.ndim), (*x.shape[:-1], rhs.shape[1]), self._dtype)
+        )
         return matmul(x, rhs, bias=bias, epilogue=steps, out=out, threads=self._threads)
 
 
-class Convolution:
+class Convolution(Layer):
+    """Its tensors are the weight, those of any batch norm, and then any bias."""
+
     def __init__(
         self,
         eps: float,
@@ -96,73 +95,60 @@ class Convolution:
         steps: str,
         storage: str,
         dtype: torch.dtype,
-        gives_array: bool = False,
     ) -> None:
-        self._rank = len(stride) + 2
+        super().__init__(steps, storage, dtype, (eps, groups))
+        self._rank, self._eps, self._groups = len(stride) + 2, eps, groups
         if self._rank == 3:
             stride, padding, dilation = (1, *stride), (0, 0, *padding), (1, *dilation)
         self._stride, self._dilation = tuple(stride), tuple(dilation)
         self._padding = tuple(padding[:2]), tuple(padding[2:])
-        self._eps, self._groups, self._dtype, self._steps = eps, groups, dtype, Steps(steps)
-        self._storage, self._gives_array, self._threads = storage, gives_array, pytorch_threads.team()
 
-    def _pack(self, tensors: Sequence[Tensor]) -> tuple[Any, Any]:
-        weight, *norm = tensors
+    def _pack(self, tensors: Sequence[Tensor]) -> packing.Packed:
+        weight, *norm = (each.detach() for each in tensors)
         # A norm has two tensors or four.
         bias = norm.pop() if len(norm) % 2 else None
-        return packing.convolution(weight, bias, norm, self._eps, self._groups, self._dtype)
+        return packing.convolution(weight, bias, norm, self._eps, self._groups, self._dtype, self.storage)
 
     def _empty(self, x: Sequence[int], filters: Sequence[int]) -> Tensor:
         axes = zip(x[1:3], filters[:2], self._stride, self._padding, self._dilation, strict=True)
-        sizes = [extent(*axis) for axis in axes][4 - self._rank :]
-        order = channels_last_order(self._rank)
-        return torch.empty_permuted((x[0], filters[3], *sizes), order, dtype=self._dtype, device=_CPU)
+        sizes = [max(extent(*axis), 0) for axis in axes][4 - self._rank :]
+        return empty_in(channels_last_order(self._rank), (x[0], filters[3], *sizes), self._dtype)
 
-    def run(
-        self, x: Any, weight: Tensor, bias: Tensor | None, norm: Sequence[Tensor], operands: Sequence[Any]
-    ) -> Any:
-        tensors = (weight, *norm) if bias is None else (weight, *norm, bias)
-        if self._storage == "plain":
-            filters, shift = self._pack(tensors)
-        else:
-            filters, shift = made_from(tensors, (self._eps, self._groups, self._dtype), self._pack)
-        rank, steps = self._rank, self._steps.listed
+    def run(self, x: Any, packed: packing.Packed, *operands: Any) -> Any:
+        (filters, bias), rank, steps = packed, self._rank, self._steps.listed
         if operands:
-            steps = self._steps.on(_channels_last(each, rank) for each in operands)
+            steps = self._steps.on([_channels_last(each, rank) for each in operands])
         x = _channels_last(x, rank)
-        result = None if self._gives_array else self._empty(x.shape, filters.shape)
+        result = None if self.gives_array else self._empty(x.shape, filters.shape)
         array = conv2d(
             x,
             filters,
             stride=self._stride,
             padding=self._padding,
             dilation=self._dilation,
-            bias=shift,
+            groups=self._groups,
+            bias=bias,
             epilogue=steps,
-            out=_channels_last(result, rank),
+            out=None if result is None else _channels_last(result, rank),
             threads=self._threads,
         )
         return array if result is None else result
 
 
-def channels_last_order(rank: int) -> list[int]:
-    return [0, *range(2, rank), 1]
+class Attention:
+    def __init__(self, causal: bool, scale: float | None, order: Sequence[int], dtype: torch.dtype) -> None:
+        self._causal, self._scale, self._order, self._dtype = causal, scale, order, dtype
+        self._places = [order.index(axis) for axis in range(len(order))]
+        self._threads, self.gives_array = pytorch_threads.team(), False
 
-
-def extent(inputs: Any, taps: Any, stride: int, padding: Sequence[int], dilation: int) -> Any:
-    """Of a convolution's result, along one axis."""
-    return (inputs + padding[0] + padding[1] - (taps - 1) * dilation - 1) // stride + 1
-
-
-def attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float | None, order: list[int]
-) -> Tensor:
-    out = empty_in(order, (*q.shape[:-1], v.shape[-1]), q)
-    q, k, v, mask = map(_readable, (q, k, v, mask))
-    attention(q, k, v, mask=mask, causal=causal, scale=scale, out=out, threads=pytorch_threads.team())
-    return out
-
-
-def unless_all_true(mask: Tensor) -> Tensor | None:
-    """Attention is quicker with no mask."""
-    return None if mask.all() else mask
+    def run(self, *operands: Any) -> Any:
+        q, k, v, mask = map(_readable, operands)
+        shape = *q.shape[:-1], v.shape[-1]
+        out: Any
+        if self.gives_array:
+            out = native.aligned_empty(tuple(shape[i] for i in self._order), _FLOAT32).transpose(self._places)
+        else:
+            out = empty_in(self._order, shape, self._dtype)
+        return attention(
+            q, k, v, mask=mask, causal=self._causal, scale=self._scale, out=out, threads=self._threads
+        )

@@ -7,7 +7,7 @@ that they still share one tensor.
 
 from torch.fx import Graph, Node
 
-from . import layers, nodes, operators
+from . import nodes, operators, orders
 from .epilogues import ELEMENTWISE
 
 # Each gives a new dense tensor, or in place its first argument, with the same values for any strides.
@@ -26,15 +26,15 @@ def _is_indifferent(user: Node) -> bool:
     result = nodes.tensor_of(user)
     if name not in _INDIFFERENT or result is None or result.requires_grad:
         return False
-    return not nodes.may_write(user) or (name in ELEMENTWISE and nodes.is_in_place(user))
+    return not nodes.may_write(user) or bool(name in ELEMENTWISE and nodes.is_in_place(user) and user.args)
 
 
 def _is_written_in_other_order(node: Node) -> bool:
     if node.target not in (operators.linear, operators.convolution):
         return False
     value = nodes.traced(node)
-    order = range(value.ndim) if node.target is operators.linear else layers.channels_last_order(value.ndim)
-    return not nodes.is_same_shape(value.stride(), layers.strides_in(order, value.shape))
+    order = range(value.ndim) if node.target is operators.linear else orders.channels_last_order(value.ndim)
+    return not nodes.is_same_shape(value.stride(), orders.strides_in(order, value.shape))
 
 
 def restore_strides(graph: Graph) -> None:
@@ -52,6 +52,6 @@ def restore_strides(graph: Graph) -> None:
         if all(map(_is_indifferent, users)):
             changed.add(node)
             continue
-        copy = nodes.call(node.next, operators.lay_out, node, nodes.order_of(nodes.traced(node)), like=node)
+        copy = nodes.call(node.next, operators.lay_out, node, orders.order_of(nodes.traced(node)), like=node)
         for user in users:
             user.replace_input_with(node, copy)

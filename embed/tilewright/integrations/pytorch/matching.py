@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from . import epilogues, nodes, operators, steps
+from . import composites, epilogues, nodes, operators, orders, steps
 from .epilogues import FLOATS, Chain
 
 NEEDS_GRADIENTS = "it needs gradients"
@@ -28,6 +28,8 @@ class Matcher:
     weights: set[Node]
     # How linear layers keep them.
     storage: str
+    # Whether the graph differentiates in forward mode, which traced values do not show.
+    has_tangents: bool
 
     def is_weight(self, node: object) -> bool:
         """Or a view of one."""
@@ -51,9 +53,15 @@ class Matcher:
         }
         name = nodes.name_of(node)
         if name in matchers and not nodes.is_in_place(node):
+            if self.has_tangents:
+                raise Left("it may need a tangent")
             return matchers[name](node)
         if name in _WITHOUT_KERNELS:
             raise Left("there is no kernel for it")
+        if name in composites.NAMES:
+            value = nodes.traced(node)
+            needs_gradients = (value[0] if isinstance(value, tuple | list) else value).requires_grad
+            raise Left(NEEDS_GRADIENTS if needs_gradients else "its device, types or results do not suit")
         return None
 
     def _linear(self, node: Node) -> str:
@@ -89,8 +97,9 @@ class Matcher:
                 biases.append(bias)
             else:
                 chain.steps.append(("add", bias))
-        if not chain.steps:
-            x = _without_flattening(chain, x)
+        depth = nodes.traced(x).shape[-1]
+        if isinstance(depth, int) and (rows := _take_view(chain)) is not None:
+            x = nodes.call(chain.end, torch.ops.aten.reshape.default, x, [*rows, depth])
         epilogues.extend(chain)
         text, operands = steps.as_text(chain.steps)
         if is_transposed:
@@ -145,8 +154,6 @@ class Matcher:
 
 _WITHOUT_KERNELS = {"conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "convolution"}
 _WITHOUT_KERNELS |= {"bmm", "baddbmm", "einsum", "bilinear", "lstm", "gru", "rnn_tanh", "rnn_relu"}
-_WITHOUT_KERNELS |= {"multi_head_attention_forward", "_native_multi_head_attention"}
-_WITHOUT_KERNELS |= {"_transformer_encoder_layer_fwd"}
 
 
 def _arguments(node: Node, *required: str, **optional: Any) -> dict[str, Any]:
@@ -195,26 +202,25 @@ def _description(layer: str, chain: Chain, storage: str) -> str:
     return " + ".join([layer, *(step[0] for step in chain.steps)]) + note
 
 
-def _without_flattening(chain: Chain, x: Node) -> Node:
-    """`addmm` takes only matrices, so models flatten its input and give its result their shape back."""
-    user = chain.only_user
-    if user is None or not {nodes.name_of(x), nodes.name_of(user)} <= {"view", "reshape"}:
-        return x
-    source: Any = x.args[0]
-    before, flat = nodes.tensor_of(source), nodes.traced(x)
-    if (
-        before is None
-        or before.dtype != flat.dtype
-        or not nodes.is_same_shape(before.shape[-1:], flat.shape[-1:])
-    ):
-        return x
-    wanted = *before.shape[:-1], nodes.traced(chain.end).shape[-1]
-    if not chain.can_take([user]) or not nodes.is_same_shape(nodes.traced(user).shape, wanted):
-        return x
-    if not nodes.is_undisturbed(x, chain.end):
-        return x
-    chain.members.append(user)
-    return source  # type: ignore[no-any-return]
+def _take_view(chain: Chain) -> list[Any] | None:
+    """Models flatten a product's rows and then view its result, before the steps that follow. If there are
+    such steps it takes them all, and returns the sizes that the rows must have from the start."""
+    view = chain.only_user
+    if view is None or nodes.name_of(view) not in ("view", "reshape") or view.kwargs or chain.steps:
+        return None
+    sizes: Any = view.args[1] if len(view.args) == 2 else view.args[1:]
+    if nodes.name_of(sizes) == "Size":
+        sizes = sizes.args[0]
+    if not isinstance(sizes, list | tuple) or not chain.can_take([view]):
+        return None
+    if not nodes.is_same_shape(nodes.traced(view).shape[-1:], nodes.traced(chain.end).shape[-1:]):
+        return None
+    longer = Chain([*chain.members, view])
+    epilogues.extend(longer)
+    if not longer.steps:
+        return None
+    chain.members, chain.steps = longer.members, longer.steps
+    return list(sizes[:-1])
 
 
 def _per_axis(given: Any, axes: int) -> list[int]:
@@ -273,6 +279,6 @@ def _attention(node: Node) -> str:
         mask = _converted(node, mask, result.dtype)
     inputs = [_converted(node, each, result.dtype) for each in inputs]
     _replace(
-        Chain([node]), operators.attention, *inputs, mask, given["is_causal"], scale, nodes.order_of(result)
+        Chain([node]), operators.attention, *inputs, mask, given["is_causal"], scale, orders.order_of(result)
     )
     return "attention"

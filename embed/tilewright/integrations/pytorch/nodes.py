@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-_NAMESPACES = torch, torch.nn.functional, torch._C._nn, operator
+_NAMESPACES = torch, torch.nn.functional, torch._C._nn, Tensor, operator
 _SYNONYMS = {
     "iadd": "add_",
     "isub": "sub_",
@@ -144,16 +144,6 @@ def is_same_shape(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """At every size that the graph may meet."""
     pairs = zip(first, second, strict=True)
     return len(first) == len(second) and all(statically_known_true(a == b) for a, b in pairs)
-
-
-def order_of(value: Tensor) -> list[int]:
-    """Its axes as they lie in memory, the outermost first."""
-
-    def place(axis: int) -> tuple[int, bool]:
-        # An axis of length 1 has the stride of the axis outside it.
-        return -optimization_hint(value.stride(axis)), optimization_hint(value.shape[axis]) <= 1
-
-    return sorted(range(value.ndim), key=place)
 
 
 def call(before: Node, target: Any, *given: Any, like: Node | None = None) -> Node:

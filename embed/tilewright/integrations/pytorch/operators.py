@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Node
 
-from . import layers
+from . import layers, orders
+from .steps import Steps
 
 _library = torch.library.Library("tilewright", "DEF")
 
@@ -37,7 +39,9 @@ def _linear(
     shapes = [each.shape[:1] for each in weights if each.ndim == 2]
     if not weights or len(shapes) < len(weights) or [each.shape for each in biases] not in ([], shapes):
         raise ValueError("linear takes one or more N×K weights, and either no biases or N values for each")
-    return layers.Linear(steps, storage, x.dtype).run(x, weights, biases, operands)
+    Steps(steps).check(operands)
+    layer = layers.Linear(steps, storage, x.dtype)
+    return layer.run(x, layer.packed(*weights, *biases), *operands)
 
 
 def _fake_linear(x: Tensor, weights: list[Tensor], *_: object) -> Tensor:
@@ -64,8 +68,9 @@ def _convolution(
         raise ValueError("convolution takes one or two axes, each with a stride, two paddings and a dilation")
     if len(norm) not in (0, 2, 4) or any(each.shape != weight.shape[:1] for each in norm):
         raise ValueError("norm must be empty, or each filter's mean and variance, then any scale and shift")
+    Steps(steps).check(operands)
     layer = layers.Convolution(eps, stride, padding, dilation, groups, steps, storage, x.dtype)
-    return layer.run(x, weight, bias, norm, operands)
+    return layer.run(x, layer.packed(weight, *norm, *([] if bias is None else [bias])), *operands)
 
 
 def _fake_convolution(x: Tensor, weight: Tensor, *others: Any) -> Tensor:
@@ -74,15 +79,23 @@ def _fake_convolution(x: Tensor, weight: Tensor, *others: Any) -> Tensor:
         layers.extent(x.shape[2 + i], weight.shape[2 + i], stride[i], padding[2 * i :], dilation[i])
         for i in range(x.ndim - 2)
     )
-    return layers.empty_in(layers.channels_last_order(x.ndim), (x.shape[0], weight.shape[0], *sizes), x)
+    return orders.empty_in(orders.channels_last_order(x.ndim), (x.shape[0], weight.shape[0], *sizes), x.dtype)
+
+
+def _attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: float | None, order: list[int]
+) -> Any:
+    if sorted(order) != list(range(q.ndim)):
+        raise ValueError(f"order must list each of the {q.ndim} axes of q once, not {order}")
+    return layers.Attention(causal, scale, order, q.dtype).run(q, k, v, mask)
 
 
 def _fake_attention(q: Tensor, k: Tensor, v: Tensor, *others: Any) -> Tensor:
-    return layers.empty_in(others[-1], (*q.shape[:-1], v.shape[-1]), q)
+    return orders.empty_in(others[-1], (*q.shape[:-1], v.shape[-1]), q.dtype)
 
 
 def _fake_lay_out(x: Tensor, order: Sequence[int]) -> Tensor:
-    return layers.empty_in(order, x.shape, x)
+    return orders.empty_in(order, x.shape, x.dtype)
 
 
 linear = _define(
@@ -99,7 +112,15 @@ convolution = _define(
 )
 attention = _define(
     "attention(Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale, int[] order) -> Tensor",
-    layers.attend,
+    _attention,
     _fake_attention,
 )
-lay_out = _define("lay_out(Tensor x, int[] order) -> Tensor", layers.lay_out, _fake_lay_out)
+lay_out = _define("lay_out(Tensor x, int[] order) -> Tensor", orders.lay_out, _fake_lay_out)
+
+
+def weights_of(node: Node) -> list[Node]:
+    """Of a call of `linear` or `convolution`, in the order in which its layer packs them."""
+    given: Any = node.args
+    if node.target is linear:
+        return [*given[1], *given[2]]
+    return [given[1], *given[3], *([] if given[2] is None else [given[2]])]

@@ -1,6 +1,6 @@
 """An epilogue as an operator takes it: text such as "add:tensor,clamp:0.0:6.0", and a list of tensors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 Step = tuple[Any, ...]
@@ -25,9 +25,12 @@ class Steps:
         self._open = [place for place, step in enumerate(self.listed) if None in step]
         if any(len(self.listed[place]) != 2 for place in self._open):
             raise ValueError(f"in {text!r}, only a step with one operand may take a tensor")
-        self.tensor_count = len(self._open)
 
-    def on(self, tensors: Iterable[Any]) -> list[Step]:
+    def check(self, tensors: Sequence[Any]) -> None:
+        if len(tensors) != len(self._open):
+            raise ValueError(f"the steps take {len(self._open)} tensors, not {len(tensors)}")
+
+    def on(self, tensors: Sequence[Any]) -> list[Step]:
         steps = list(self.listed)
         for place, tensor in zip(self._open, tensors, strict=True):
             steps[place] = steps[place][0], tensor

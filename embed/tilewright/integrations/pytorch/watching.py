@@ -6,6 +6,8 @@ anything asks for a pointer that it could write through. Memory that cannot be m
 write without asking, is compared with a copy in each call.
 """
 
+import ctypes
+import functools
 import logging
 import os
 import threading
@@ -16,14 +18,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 _log = logging.getLogger("tilewright.torch")
 _is_marked = torch._C._is_cow_tensor  # type: ignore[attr-defined]
 _storage_id = torch._C._storage_id  # type: ignore[attr-defined]
+_compare = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)(
+    ("memcmp", ctypes.pythonapi)
+)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Watch:
     """Of one storage."""
 
@@ -32,8 +37,10 @@ class _Watch:
     version: int | None = None
     # Something took a pointer with no write that PyTorch counts, and may have kept it.
     was_exported: bool = False
-    # For a storage with no mark: what it held, and whether it is of a kind that takes none.
-    copy: Tensor | None = None
+    # How often that has happened.
+    exports: int = 0
+    # What the storage held, if it has no mark or keeps losing it.
+    copy: UntypedStorage | None = None
     refuses_mark: bool = False
     # Another thread may still be reading the mapping that the weight came from.
     mapping: object = None
@@ -102,7 +109,7 @@ def _mark(tensor: Tensor, watch: _Watch) -> bool:
         return True
     if _is_in_private_file_mapping(storage.data_ptr()):
         # Only memory from PyTorch's allocator takes the mark.
-        watch.mapping = other = storage.clone()
+        watch.mapping = other = _copy(storage)
         storage._swap_data_ptr_(other)  # type: ignore[attr-defined]
     watch.refuses_mark = not _try_marking(tensor)
     return not watch.refuses_mark
@@ -112,11 +119,21 @@ def _version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
-def _contents(tensor: Tensor) -> Tensor:
-    """The bits of its whole storage, in the widest words that fit."""
-    storage = tensor.untyped_storage()
-    is_even = storage.nbytes() % 8 == storage.data_ptr() % 8 == 0
-    return torch.empty(0, dtype=torch.int64 if is_even else torch.uint8, device="cpu").set_(storage)
+def _copy(storage: UntypedStorage) -> UntypedStorage:
+    return UntypedStorage(storage.nbytes(), device="cpu").copy_(storage)
+
+
+def _is_equal(first: UntypedStorage, second: UntypedStorage) -> bool:
+    size = first.nbytes()
+    return size == second.nbytes() and not _compare(first.data_ptr(), second.data_ptr(), size)
+
+
+@functools.cache
+def _warn_of_comparing() -> None:
+    _log.warning(
+        "tilewright compares some weights with a copy in each call, which is slow. They are in shared or "
+        "foreign memory, or an array or a state_dict also holds their memory."
+    )
 
 
 def _check(tensor: Tensor, watch: _Watch) -> None:
@@ -125,29 +142,43 @@ def _check(tensor: Tensor, watch: _Watch) -> None:
         if _is_marked(tensor):
             return
         watch.was_exported, watch.version = _version(tensor) == watch.version, None
+        watch.exports += watch.was_exported
+    storage = tensor.untyped_storage()
     # Other threads trust a mark without the lock, so what is stale goes before the mark comes back.
-    if watch.copy is None or not torch.equal(watch.copy, _contents(tensor)):
+    if watch.copy is None or not _is_equal(watch.copy, storage):
         watch.forget()
-        watch.copy = None
+        # Whatever keeps taking pointers may only read through them, and to compare is quicker than to pack.
+        watch.copy = _copy(storage) if watch.exports > 1 else None
     if _mark(tensor, watch):
-        watch.version, watch.copy = _version(tensor), None
-    elif watch.copy is None:
-        _log.info("a %s weight shares its memory, so each call compares it with a copy", list(tensor.shape))
-        watch.copy = _contents(tensor).clone()
+        watch.version = _version(tensor)
+        if watch.exports <= 1:
+            watch.copy = None
+    else:
+        _warn_of_comparing()
+        if watch.copy is None:
+            watch.copy = _copy(storage)
 
 
-def made_from(tensors: Sequence[Tensor], recipe: Hashable, make: Callable[[Sequence[Tensor]], Any]) -> Any:
-    """`make(tensors)`, or what it gave for the same recipe and the same values in the same memory."""
-    views = ((_storage_id(t), t.storage_offset(), t.shape, t.stride(), t.dtype) for t in tensors)
-    key = (recipe, *views)
+def made_from(
+    tensors: Sequence[Tensor],
+    recipe: Hashable,
+    make: Callable[[Sequence[Tensor]], Any],
+    has_fixed_shapes: bool = False,
+) -> Any:
+    """`make(tensors)`, or what it gave for the same recipe and the same values in the same memory.
+
+    `has_fixed_shapes` promises that the recipe always comes with the same shapes, strides and types.
+    """
+    shapes = () if has_fixed_shapes else ((each.shape, each.stride(), each.dtype) for each in tensors)
+    key = recipe, *map(_storage_id, tensors), *map(Tensor.storage_offset, tensors), *shapes
     if all(map(_is_marked, tensors)) and (made := _made.get(key)) is not None:
         return made
     with _lock:
-        watches = [_watch_of(tensor) for tensor in tensors]
-        for tensor, watch in zip(tensors, watches, strict=True):
+        watches = {_watch_of(tensor): tensor for tensor in tensors}
+        for watch, tensor in watches.items():
             _check(tensor, watch)
         if (made := _made.get(key)) is None:
-            made = _made[key] = make(tensors)
+            _made[key] = made = make(tensors)
             for watch in watches:
                 watch.keys = {each for each in watch.keys if each in _made} | {key}
         return made
