@@ -52,13 +52,13 @@ CHANGES = [
     lambda m: m.a.bias.data.copy_(torch.randn(24)),
     lambda m: m.a.weight.detach().numpy().fill(0.25),
     lambda m: np.from_dlpack(m.a.weight.detach()).fill(0.5),
+    lambda m: setattr(m.a.weight, "data", m.a.weight.data.t()),
     lambda m: m.load_state_dict(layer().state_dict()),
     lambda m: m.load_state_dict(layer().state_dict(), assign=True),
     lambda m: setattr(m.a.weight, "data", torch.randn(24, 24)),
     lambda m: setattr(m.a, "weight", nn.Parameter(torch.randn(24, 24))),
     train,
     lambda m: train(m, fused=True),
-    lambda m: setattr(m.a.weight, "data", m.a.weight.data.t()),
 ]
 
 

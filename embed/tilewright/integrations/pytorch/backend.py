@@ -56,17 +56,18 @@ def backend(
     """What `torch.compile(model, backend="tilewright", options=...)` calls for each graph."""
     if mode not in (None, "default"):
         raise ValueError(f"tilewright has no mode {mode!r}; leave it out")
-    chosen, graph = Options.of(options or {}), copy.deepcopy(module.graph)
+    chosen, graph = Options.of(options or {}), module.graph
+    original: Callable[..., Any] = GraphModule(module, copy.deepcopy(graph)).forward
     inputs = zip(graph.find_nodes(op="placeholder"), example_inputs, strict=True)
     _rewrite(graph, {node for node, value in inputs if _is_weight(node, value)}, chosen)
     if not any(map(nodes.is_ours, graph.nodes)):
-        return module.forward
+        return original
     binding.bind(graph)
-    rewritten = GraphModule(module, graph).forward
+    module.recompile()
 
     def run(*inputs: Any) -> Any:
         # Any input may carry a tangent, and Dynamo does not compile anew for that.
-        return (rewritten if forward_ad._current_level < 0 else module.forward)(*inputs)
+        return (module.forward if forward_ad._current_level < 0 else original)(*inputs)
 
     return run
 
