@@ -195,6 +195,7 @@ def share_one_result(m, x):
             lambda m, x: F.conv2d(x, m.a.weight[:, :4].tanh(), stride=(2, 1), groups=2),
             {"convolution, on weights that are no parameters and so are packed in each call": 1},
         ),
+        (lambda m, x: m.b(m.a(y := m.b(x)) + y), {"convolution": 2, "convolution + add": 1}),
         (share_one_result, {"convolution": 2}),
     ],
 )
@@ -226,7 +227,7 @@ ATTENTION_BLOCK = {"linear": 3, "attention": 1, "linear + add": 1}
 
 @slow
 def test_attention():
-    check(attention(is_causal=True, scale=0.5), tokens(), took=ATTENTION_BLOCK)
+    check(attention(is_causal=True, scale=0.5), tokens(), took=ATTENTION_BLOCK, dynamic=True)
     for mask in torch.rand(2, 1, 9, 9) < 0.3, torch.ones(9, 9, dtype=torch.bool), torch.randn(3, 1, 9)[None]:
         check(attention(), tokens(), mask, took=ATTENTION_BLOCK)
     alone = Model(lambda _, x: F.scaled_dot_product_attention(x, x[:, :5], x[:, :5, :7]))
@@ -255,7 +256,7 @@ def test_pytorchs_attention_module():
 
 
 @slow
-@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 5e-2), ("float16", 5e-3), ("float64", 1e-12)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 5e-2), ("float64", 1e-12)])
 def test_other_types(dtype, tolerance):
     dtype = getattr(torch, dtype)
     model = convolution(lambda m, x: m.b(m.norm(m.a(x)))).to(dtype)

@@ -111,12 +111,11 @@ def test_quantised_weights(options, least, most, capsys):
 
 
 @slow
-@pytest.mark.parametrize(("dynamic", "graphs"), [(None, 2), (True, 1)])
-def test_lengths_need_no_compiles_of_their_own(dynamic, graphs, monkeypatch):
+def test_lengths_need_no_compiles_of_their_own(monkeypatch):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1}
     model = transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes), False).eval()
-    fast, compiles, original = compiled(model, dynamic), [], jit.compiled
+    fast, compiles, original = compiled(model), [], jit.compiled
     monkeypatch.setattr(jit, "compiled", lambda *a, **k: compiles.append(a) or original(*a, **k))
     with torch.inference_mode(), logged() as lines:
         for length in range(12, 129):
@@ -125,9 +124,10 @@ def test_lengths_need_no_compiles_of_their_own(dynamic, graphs, monkeypatch):
                 (torch.arange(length) < torch.tensor([[200], [40]])).long(),
             )
             assert_same(fast(*inputs)[0], model(*inputs)[0])
-    assert reports(lines) == graphs
+    # One graph for the first length, and one for all the others.
+    assert reports(lines) == 2
     layers = {"linear": 3, "attention": 1, "linear + add": 2, "linear + gelu": 1}
-    assert listed("took", lines) == {name: count * graphs for name, count in layers.items()}
+    assert listed("took", lines) == {name: 2 * count for name, count in layers.items()}
     # A few variants for each of the four kinds of layer.
     assert len(compiles) <= 12
 

@@ -91,7 +91,7 @@ class _Stretch:
             self._packed.args = tuple(self._bank.inputs)
 
 
-def _bind(node: Node, stretch: _Stretch, gives_array: bool) -> None:
+def _bind(node: Node, stretch: _Stretch, givers: set[Node]) -> None:
     given: Any = node.args
     dtype, inputs = nodes.traced(node).dtype, node.all_input_nodes
     layer: Any
@@ -102,7 +102,9 @@ def _bind(node: Node, stretch: _Stretch, gives_array: bool) -> None:
         kind, operands = _KINDS[node.target]
         layer = kind(*given[operands + 1 :], dtype)
         node.args = given[0], stretch.packed(node, layer), *given[operands]
-    layer.gives_array, node.target = gives_array, layer.run
+    layer.gives_array, node.target = node in givers, layer.run
+    if isinstance(layer, layers.Convolution) and givers >= {node, given[0], *given[4]}:
+        node.target = layer.on_arrays()
     for each in inputs:
         if not each.users and _source(each) is not each:
             node.graph.erase_node(each)
@@ -118,4 +120,4 @@ def bind(graph: Graph) -> None:
         elif node.target is operators.lay_out:
             node.target = orders.laid_out
         elif nodes.is_ours(node):
-            _bind(node, stretch, node in givers)
+            _bind(node, stretch, givers)

@@ -4,7 +4,7 @@ Between layers a value may be a NumPy array, which is quicker to make, to view a
 array of a convolution is NHWC.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tilewright.ops.attention.call import attention
+from tilewright.ops.conv2d import native_call
 from tilewright.ops.conv2d.call import conv2d
 from tilewright.ops.matmul_call import matmul
 from tilewright.runtime import native, pytorch_threads
@@ -133,6 +134,20 @@ class Convolution(Layer):
             threads=self._threads,
         )
         return array if result is None else result
+
+    def on_arrays(self) -> Callable[..., Any]:
+        """`run`, if it takes and gives only arrays. After a kernel the caches are cold, and each line of
+        Python counts, so this goes straight to the native call."""
+        convolve, steps, listed = native_call.builtin(), self._steps, self._steps.listed
+        # Up to the bias: no padding value, `out` or `out_dtype`, and sums that cannot wrap.
+        fixed = self._stride, self._padding, self._dilation, self._groups, 0, None, None, self._threads, True
+
+        def run(x: Any, packed: packing.Packed, *operands: Any) -> Any:
+            epilogue = steps.on(operands) if operands else listed
+            result = convolve(x, packed[0], *fixed, packed[1], None, None, None, epilogue)
+            return self.run(x, packed, *operands) if result is None else result
+
+        return run
 
 
 class Attention:
