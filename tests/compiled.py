@@ -7,6 +7,7 @@ from products import exact_type, operand
 from tilewright import cli
 from tilewright.aot import mlir
 from tilewright.aot.interface import Options
+from tilewright.aot.mlir.named import PRODUCTS
 from tilewright.aot.module import Module
 from tilewright.machine import architectures
 from tilewright.machine.target import Target
@@ -22,7 +23,7 @@ def source(op="matmul", types="f32 f32 f32", *, name="f", fill=None, **static):
     """A function that adds to its third argument, or fills it first. `static` fixes the sizes of axes."""
     lhs, rhs, out = (
         "tensor<" + "".join(f"{static.get(axis, '?')}x" for axis in axes.split()) + element + ">"
-        for axes, element in zip(mlir._PRODUCTS[f"linalg.{op}"], types.split(), strict=True)
+        for axes, element in zip(PRODUCTS[f"linalg.{op}"], types.split(), strict=True)
     )
     element, start = types.split()[2], "%c"
     lines = [f"func.func @{name}(%a: {lhs}, %b: {rhs}, %c: {out}) -> {out} {{"]

@@ -71,6 +71,8 @@ class Tile:
     streaming_kernel: str | None = None
     pass_steps: int = 0
     registers: int = 0
+    # The length of the vectors that its epilogue works on.
+    epilogue_lanes: int = 0
     derived: bool = False
     needs_lhs_panels: bool = False
     needs_rhs_panels: bool = False
@@ -113,7 +115,7 @@ class Library:
         # The epilogue's steps that have a flag, and those that can be listed.
         self.flagged: dict[str, dict[str, Any]] = manifest["flagged"]
         self.steps: dict[str, dict[str, Any]] = manifest["steps"]
-        # For each element that listed steps work on: its operands' types, and the float that it can become.
+        # For each element that listed steps work on: its operands' types, its vectors' lanes, and its float.
         self.step_values: dict[str, dict[str, Any]] = manifest["step_values"]
         self.output_shift: int = manifest["output_shift"]
         # The C structs that are made of words: the members of each, and whether each is a pointer.

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from checkouts import ROOT
 from tilewright.aot import mlir
+from tilewright.aot.mlir.named import PRODUCTS
 from tilewright.support.errors import InputError
 
 EXAMPLE = ROOT / "examples" / "matmul.mlir"
@@ -126,9 +127,9 @@ def test_types(op, elements, types):
     assert mlir.parse(product(op, *(f"?x?x{element}" for element in elements.split())))[0].types == types
 
 
-@pytest.mark.parametrize("op", mlir._PRODUCTS)
+@pytest.mark.parametrize("op", PRODUCTS)
 def test_cast_unsigned_is_refused_where_mlir_would_ignore_it(op):
-    name, shapes = op.removeprefix("linalg."), ["4x" * len(axes.split()) for axes in mlir._PRODUCTS[op]]
+    name, shapes = op.removeprefix("linalg."), ["4x" * len(axes.split()) for axes in PRODUCTS[op]]
     text = product(f"{name} {UNSIGNED}", *map(str.__add__, shapes, ("i8", "i8", "i32")))
     if name in ("matmul", "matmul_transpose_a", "matmul_transpose_b", "batch_matmul"):
         assert mlir.parse(text)[0].types == "u8u8s32"
@@ -176,7 +177,7 @@ def test_several_functions():
     ("text", "message"),
     [
         ("// nothing\n", " holds no function"),
-        (square("add"), "2: the operation linalg.add is not supported"),
+        (square("softmax"), "2: the operation linalg.softmax is not supported; write it as a linalg.generic"),
         (square("matmul").replace("return", "%x = scf.if %d {}\nreturn"), "3: the operation scf.if"),
         (square("matmul").replace("linalg.matmul", '"linalg.matmul"'), "2: linalg.matmul is in generic form"),
         (square("matmul {fast}"), "2: the attribute fast of linalg.matmul"),
@@ -191,14 +192,16 @@ def test_several_functions():
         (square("matmul {cast = 3}"), "2: cast = 3"),
         (
             square("matmul " + maps("k", "k, n", "m, n")),
-            "2: affine_map<(d0, d1, d2) -> (d2)> is not supported",
+            "2: linalg.matmul needs a tensor of rank 1",
         ),
-        (square("matmul " + maps("m, k", "k, n", "n, m")), "2: affine_map"),
+        (
+            square("matmul " + maps("m, k", "k, n", "m, m")),
+            "2: the outs of linalg.matmul must all have one map",
+        ),
         (square("matmul_transpose_a " + maps("m, k", "k, n", "m, n")), "2: the attribute indexing_maps"),
         (square("batch_matmul"), "2: linalg.batch_matmul needs a tensor of rank 3"),
-        (square("matmul", "complex<f32>"), "2: complex<f32> is not a supported element type"),
-        (square("matmul").replace("tensor", "memref"), "2: memref<4x4xf32> is not supported"),
-        (square("matmul").replace("return %d", "return %c"), "3: @f must end by returning the result"),
+        (square("matmul", "complex<f32>"), "1: complex<f32> is not a supported element type"),
+        (square("matmul").replace("tensor", "memref"), "1: memref<4x4xf32> is not supported"),
         (square("matmul").replace("outs(%c", "outs(%d"), "2: linalg.matmul uses a value that is not defined"),
         (square("matmul") * 2, "5: @f is defined twice"),
         (square("matmul")[:-3], "3: "),
@@ -208,14 +211,13 @@ def test_several_functions():
         ),
         ('#a = "' + "x" * 100, "1: a string is not closed"),
         ("func.func private @f()", "1: @f must have a body"),
-        (FILLED.replace("outs(%c ", "outs(%e "), "10: linalg.matmul adds to its outs, which is empty"),
-        (FILLED.replace("(%m, %n)", "(%n, %m)"), "6: tensor.dim gives the result's M"),
+        (FILLED.replace("outs(%c ", "outs(%e "), "8: this tensor.empty is read, and it holds no values"),
         (FILLED.replace("(%m, %n)", "(%m)"), "8: tensor.empty needs 2 sizes"),
         (FILLED.replace("-7", "1.5"), "7: 1.5 is not a value of i32"),
         (FILLED.replace("-7", "99999999999"), "7: "),
         (FILLED.replace("-7 : i32", "1 : i99999999999"), "7: "),
         ("#a = " + "[" * 100_000, "1: brackets are nested deeper than the limit of 32"),
-        ("#a = dense<0.0> : tensor<999999x999999xf32>", "1: dense<...> is supported only"),
+        ("#a = dense<0.0> : tensor<999999x999999xf32>", "1: Could not parse"),
         (
             "!t0 = i8\n" + "".join(f"!t{n + 1} = tuple<!t{n}, !t{n}>\n" for n in range(64)),
             "11: !t10 expands past",
@@ -229,8 +231,9 @@ def test_errors_name_the_file_the_line_and_the_cause(text, message):
 
 
 def test_the_size_limit(tmp_path):
-    (tmp_path / "big.mlir").write_text(" " * (mlir.SIZE_LIMIT + 1))
-    with pytest.raises(InputError, match="limit of 1 MiB"):
+    with (tmp_path / "big.mlir").open("w") as file:
+        file.truncate(mlir.SIZE_LIMIT + 1)
+    with pytest.raises(InputError, match="limit of 1024 MiB"):
         mlir.read(tmp_path / "big.mlir")
 
 

@@ -27,6 +27,7 @@ def _entry(tile: Tile) -> dict[str, Any]:
         "streaming_kernel": tile.streaming_kernel,
         "pass_steps": tile.pass_steps,
         "registers": tile.registers,
+        "epilogue_lanes": tile.epilogue_lanes,
         "derived": tile.derived,
         "needs_lhs_panels": tile.needs_lhs_panels,
         "needs_rhs_panels": tile.needs_rhs_panels,

@@ -78,7 +78,8 @@ def describe(project: Project, tiles: Sequence[Tile]) -> dict[str, object]:
             element.name: {
                 "operands": list(conversions_to(element, project)),
                 "real": getattr(real_of(element, project), "name", None),
+                "lanes": widths,
             }
-            for element in values(project, tiles)
+            for element, widths in values(project, tiles).items()
         },
     }

@@ -43,6 +43,10 @@ def operand_loader(element: Named, lanes: int) -> str:
     return f"tw_load_operand_{element.name}x{lanes}"
 
 
+def narrower(element: Named, lanes: int) -> str:
+    return f"tw_narrow_{element.name}x{lanes}"
+
+
 def vector_operations(element: Named, lanes: int, isa: str) -> str:
     """What the names of load, store and the others start with."""
     return f"tw_vector_{element.name}x{lanes}_{isa}"

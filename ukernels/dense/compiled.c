@@ -63,7 +63,7 @@ TW_INLINE tw_problem restated(const tw_problem *given, const tw_case *c) {
 // Where weights of these sizes lie, once they are packed at `p->rhs`.
 TW_INLINE void find_panels(tw_problem *p, const tw_case *c) {
   const tw_kernel_facts *kernel = c->facts->kernels;
-  if (c->records_permission) p->rhs += TW_CACHE_LINE;
+  p->rhs += c->records_permission ? TW_CACHE_LINE : c->weights_offset;
   p->rhs_stride_n = tw_round_up(p->k, kernel->k0) * kernel->rhs_size;
   p->rhs_stride_batch = tw_round_up(p->n, kernel->n0) * p->rhs_stride_n;
 }

@@ -32,6 +32,7 @@ typedef struct {
   tw_index needs_permission;
   // If any case needs permission, packed weights start with a line that says whether their packing had it.
   tw_index records_permission;
+  tw_index weights_offset;  // where its own start, among weights that were packed for each case at compile time
   tw_part *next;  // null in the last case, which takes all that reaches it
 } tw_case;
 

@@ -2,13 +2,14 @@
 
 import ctypes
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilewright.compiler import jit
-from tilewright.library import Element
 from tilewright.machine import host
 from tilewright.machine.target import Target
 from tilewright.ops.dense.emitter import DONE
@@ -18,22 +19,35 @@ from tilewright.runtime.native import Array
 from tilewright.support import lazy
 
 from . import tensor_files
+from .graph.function import size_at
+from .graph.terms import Term
 from .interface import Options
-from .mlir import Function
+from .mlir import Function, Network
 from .module import Module
+from .network.interface import MOST_SIZE
+from .source import Source
+
+if TYPE_CHECKING:
+    from .network.source import NetworkSource
 
 # With a prefix, names that C would refuse can run all the same.
 _ANY_NAME = Options(prefix="run_")
+# Of a stage's loops: enough to repay waking Python's threads, and few enough for Ctrl-C to be seen soon.
+_TURNS_WORTH_SHARING, _MOST_TURNS = 1 << 22, 1 << 32
 
 
 class Program:
-    def __init__(self, function: Function, target: Target, options: Options = _ANY_NAME) -> None:
+    def __init__(self, function: Function | Network, target: Target, options: Options = _ANY_NAME) -> None:
         self.module = Module([function], target, options)
-        self._function, self._source = function, self.module.sources[0]
+        self._source = self.module.sources[0]
+
+    @lazy.attribute
+    def _weights(self) -> dict[str, Array]:
+        return {name: native.aligned_copy(np.frombuffer(x, np.uint8)) for name, x in self.module.data.items()}
 
     @lazy.attribute
     def _code(self) -> jit.Code:
-        return self.module.load()
+        return self.module.load({name: array.ctypes.data for name, array in self._weights.items()})
 
     def bind(self, suffix: str, values: Mapping[str, int | Array]) -> functools.partial[int]:
         """A call of one of the C functions, with arguments by name. It keeps them and the code alive."""
@@ -46,26 +60,79 @@ class Program:
         vars(call)["owners"] = self, arguments
         return call
 
-    def __call__(self, inputs: Sequence[Array]) -> Array:
-        interface = self._source.interface
-        sizes = self._function.sizes([array.shape for array in inputs])
-        shape, dtype = tuple(sizes[axis] for axis in self._function.out.axes), dtype_of(interface.out)
-        tensor_files.check_size(f"{self._function.place}: the result", shape, dtype)
+    def __call__(self, inputs: Sequence[Array]) -> Any:
+        """The result, or a tuple of them if there are several."""
+        source = self._source
+        if isinstance(source, Source):
+            return self._product(source, inputs)
+        values = self.values(inputs)
+        self._run_stages(source, values)
+        results = tuple(values[name] for name in source.interface.result_names)
+        return results if len(results) > 1 else results[0]
+
+    def values(self, inputs: Sequence[Array]) -> dict[str, Any]:
+        """For a network, the arguments of its whole function by name, with new results and scratch memory."""
+        source = self._source
+        assert not isinstance(source, Source)
+        network, interface = source.network, source.interface
+        sizes = network.sizes([array.shape for array in inputs])
+        values: dict[str, Any] = {symbol.data: sizes[symbol] for symbol in network.symbols}
+        if any(size > MOST_SIZE for size in sizes.values()):
+            interface.refuse(f"a dynamic size is past the limit of {MOST_SIZE}")
+        values |= {name: _dense(x) for name, x in zip(interface.argument_names, inputs, strict=True)}
+        for name, result, element in zip(
+            interface.result_names, network.results, network.result_elements, strict=True
+        ):
+            shape = tuple(size_at(size, sizes) for size in result.shape)
+            dtype = np.dtype(tensor_files.dtype_named(element, interface.library))
+            tensor_files.check_size(f"{network.place}: the result", shape, dtype)
+            values[name] = native.aligned_empty(shape, dtype)
+        scratch = (self.bind("_scratch_size", values)(),)
+        tensor_files.check_size(f"{network.place}: the scratch memory", scratch, np.dtype(np.uint8))
+        return values | {
+            "scratch": native.aligned_empty(scratch, np.dtype(np.uint8)),
+            "cpu_data": _cpu_data(),
+        }
+
+    def _run_stages(self, source: "NetworkSource", values: Mapping[str, Any]) -> None:
+        sizes: dict[Term, int] = {symbol: values[symbol.data] for symbol in source.network.symbols}
+        threads = host.thread_count()
+
+        def run_part(stage: int, count: int, id: int) -> None:
+            own = native.aligned_empty((source.own_scratch,), np.dtype(np.uint8))
+            part: dict[str, Any] = {"own_scratch": own, "stage": stage, "id": id, "count": count}
+            if self.bind("_dispatch", {**values, **part})() != DONE:
+                source.interface.refuse("its tensors are too large for these sizes")
+
+        with ThreadPoolExecutor(threads) as pool:
+            for number, stage in enumerate(source.schedule.stages):
+                turns = math.prod([size_at(each, sizes) for each in (*stage.out.shape, *stage.depth)])
+                count = 1 if turns < _TURNS_WORTH_SHARING else threads * -(-turns // _MOST_TURNS // threads)
+                list(
+                    (pool.map if count > 1 else map)(functools.partial(run_part, number, count), range(count))
+                )
+
+    def _product(self, source: Source, inputs: Sequence[Array]) -> Array:
+        interface, function = source.interface, source.interface.function
+        sizes = function.sizes([array.shape for array in inputs])
+        shape, dtype = tuple(sizes[axis] for axis in function.out.axes), dtype_of(interface.out)
+        tensor_files.check_size(f"{function.place}: the result", shape, dtype)
         result = native.aligned_empty(shape, dtype)
-        cpu_data = np.array([Target.host().cpu_data, *[0] * 7], np.uint64)
-        values: dict[str, int | Array] = {**sizes, "result": result, "cpu_data": cpu_data}
+        values: dict[str, int | Array] = {**sizes, "result": result, "cpu_data": _cpu_data()}
         for name, operand in interface.operands.items():
             if name != "result" and operand.argument is not None:
-                values[name] = _dense(inputs[operand.argument], interface.element(name), interface.is_mmt4d)
+                values[name] = _dense(
+                    inputs[operand.argument], interface.is_mmt4d and interface.element(name).bits < 8
+                )
 
         scratch_size = self.bind("_scratch_size", values)()
-        threads, count = self._source.split(sizes, host.thread_count())
+        threads, count = source.split(sizes, host.thread_count())
 
         def run_workgroup(number: int) -> None:
             scratch = native.aligned_empty((scratch_size,), np.dtype(np.uint8))
             if self.bind("_dispatch", {**values, "scratch": scratch, "id": number, "count": count})() != DONE:
                 given = ", ".join(f"{axis} = {size}" for axis, size in sizes.items())
-                interface.refuse(f"{self._function.op} cannot take {given}")
+                interface.refuse(f"{function.op} cannot take {given}")
 
         # An interrupt cancels the workgroups that have not begun. The pool starts no thread until it is used.
         with ThreadPoolExecutor(threads) as pool:
@@ -73,10 +140,14 @@ class Program:
         return result
 
 
-def _dense(array: Array, element: Element, packs_nibbles: bool) -> Array:
+def _cpu_data() -> Array:
+    return np.array([Target.host().cpu_data, *[0] * 7], np.uint64)
+
+
+def _dense(array: Array, packs_nibbles: bool = False) -> Array:
     if not (array.flags.c_contiguous and array.flags.aligned):
         array = arrays.filled(np.empty(array.shape, array.dtype), array)
-    if element.bits < 8 and packs_nibbles:
+    if packs_nibbles:
         nibbles = np.append(array.view(np.uint8) & 15, np.zeros(array.size % 2, np.uint8))
         array = nibbles[::2] | nibbles[1::2] << 4
     return array

@@ -2,12 +2,18 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from tilewright.machine.target import Target
 from tilewright.ops.dense.emitter import BAD_SIZE, DONE, NO_PERMISSION, NO_SCRATCH
 
+from .exports import Exports
+from .graph.indices import size_text
 from .source import Source
+
+if TYPE_CHECKING:
+    from .network.source import NetworkSource
 
 _WIDTH = 110
 _COMMON = f"""\
@@ -27,6 +33,12 @@ _PURPOSES = {
     "": "The whole product, on the calling thread.",
     "_dispatch": "Part `id` of `count`, from 0. The parts can run at once, each with its own `scratch`.",
 }
+_NETWORK_PURPOSES = {
+    "_scratch_size": "Bytes of `scratch` for these sizes, at any alignment, or 0 for sizes that are refused.",
+    "": "The whole function, on the calling thread.",
+    "_dispatch": "Part `id` of `count` of one stage, both from 0. The parts of a stage can run at once, "
+    "and must all end before the next stage starts. They share `scratch`, and each has its `own_scratch`.",
+}
 
 
 def _comment(text: str) -> list[str]:
@@ -43,7 +55,43 @@ def _macro(name: str) -> str:
     return re.sub(r"\W", "_", name.upper(), flags=re.ASCII)
 
 
-def _section(source: Source) -> Iterator[str]:
+def _declarations(interface: Exports, purposes: Mapping[str, str]) -> Iterator[str]:
+    for suffix, parameters in interface.exports.items():
+        head = f"{'size_t' if suffix.endswith('_size') else 'int32_t'} {interface.symbol}{suffix}("
+        # A tilde keeps each parameter on one line.
+        listed = ", ".join((c_type + name).replace(" ", "~") for name, c_type in parameters) or "void"
+        wrapped = textwrap.fill(
+            f"{listed});", _WIDTH, initial_indent=head, subsequent_indent=" " * 4, break_long_words=False
+        )
+        yield from ("", *_comment(purposes[suffix]), wrapped.replace("~", " "))
+
+
+def _network_section(source: "NetworkSource") -> Iterator[str]:
+    interface, network = source.interface, source.network
+    yield "// Tensors are dense and row-major. A result overlaps no other tensor, and no scratch memory."
+    shapes = [each.shape for each in network.buffers] + [each.shape for each in network.results]
+    elements = [*(each.element for each in network.arguments), *network.result_elements]
+    for name, shape, element in zip(interface.tensor_names, shapes, elements, strict=True):
+        yield f"//   {name}{''.join(f'[{size_text(size)}]' for size in shape) or '[1]'} of {element}"
+    name = _macro(interface.symbol)
+    yield from ("", f"#define {name}_STAGES {len(source.calls)}")
+    yield from (
+        "// Bytes of `own_scratch`, at any alignment.",
+        f"#define {name}_OWN_SCRATCH {source.own_scratch}",
+    )
+    if source.static_scratch is not None:
+        yield from (
+            "// Enough `scratch` for any sizes.",
+            f"#define {name}_MAX_SCRATCH {source.static_scratch}",
+        )
+    yield from _declarations(interface, _NETWORK_PURPOSES)
+
+
+def _section(source: "Source | NetworkSource") -> Iterator[str]:
+    return _product_section(source) if isinstance(source, Source) else _network_section(source)
+
+
+def _product_section(source: Source) -> Iterator[str]:
     interface = source.interface
     function = interface.function
     start = " + acc" if function.fill is None else f" + {function.fill:g}" if function.fill else ""
@@ -66,15 +114,10 @@ def _section(source: Source) -> Iterator[str]:
     yield ""
     yield "// Enough `scratch` for any sizes."
     yield f"#define {_macro(interface.symbol)}_MAX_SCRATCH {source.most_scratch}"
-    for suffix, parameters in interface.exports.items():
-        head = f"{'size_t' if suffix.endswith('_size') else 'int32_t'} {interface.symbol}{suffix}("
-        # A tilde keeps each parameter on one line.
-        listed = ", ".join((c_type + name).replace(" ", "~") for name, c_type in parameters) or "void"
-        wrapped = textwrap.fill(f"{listed});", _WIDTH, initial_indent=head, subsequent_indent=" " * 4)
-        yield from ("", *_comment(_PURPOSES[suffix]), wrapped.replace("~", " "))
+    yield from _declarations(interface, _PURPOSES)
 
 
-def text(sources: Sequence[Source], target: Target) -> str:
+def text(sources: "Sequence[Source | NetworkSource]", target: Target) -> str:
     guard = f"TILEWRIGHT_{sources[0].interface.symbol}_H"
     parts = [
         f"// For {target.cpu}, {target.triple}.",

@@ -1,11 +1,10 @@
-"""What an MLIR function becomes in C: its types, its symbol and its parameters."""
+"""What a bare product becomes in C: its types, its symbol and its parameters."""
 
-import re
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
-from tilewright.compiler.ir import Value, word_type
-from tilewright.library import Element, Product, library_for
+from tilewright.compiler.ir import Value
+from tilewright.library import Element, Product
 from tilewright.machine.architectures import look_up
 from tilewright.machine.target import Target
 from tilewright.ops.dense.products import matmul_product, too_large
@@ -14,15 +13,10 @@ from tilewright.ops.quantized.formats import Format, check_depth, checked_block,
 from tilewright.support.errors import InputError
 
 from .epilogue import Epilogue, Input
+from .exports import Exports, Parameter
 from .mlir import Function
 
 _AXES = ("B", "M", "N", "K", "M0", "N0", "K0")
-# Beside our own, the keywords of C and C++ that someone might name a function.
-_RESERVED = re.compile(
-    "tw_.*|auto|bool|break|case|char|class|const|continue|default|delete|do|double|else|enum|extern|float|for"
-    "|goto|if|inline|int|long|new|operator|private|public|register|return|short|signed|sizeof|static|struct"
-    "|switch|template|this|typedef|union|unsigned|void|volatile|while"
-)
 
 
 @dataclass(frozen=True)
@@ -47,18 +41,12 @@ class Quantized(NamedTuple):
     block: int
 
 
-class Parameter(NamedTuple):
-    name: str
-    # Ends in a star, or else is a word.
-    c_type: str = "intptr_t "
+class Interface(Exports):
+    function: Function
 
-
-class Interface:
     def __init__(self, function: Function, target: Target, options: Options) -> None:
-        self.function, self.target, self.options = function, target, options
-        self.library = library_for(target)
-        self.word = word_type(target)
-        self.symbol = self._symbol()
+        super().__init__(function, target, options.prefix)
+        self.options = options
         self.is_mmt4d = "K0" in function.lhs.axes
         if self.is_mmt4d and options != Options(options.prefix):
             self.refuse(f"{function.op} takes no epilogue, output type, prepacking, strides or format")
@@ -89,9 +77,6 @@ class Interface:
             ):
                 self.refuse(complaint)
 
-    def refuse(self, message: str) -> NoReturn:
-        raise InputError(f"{self.function.place}: {message}") from None
-
     def size(self, axis: str) -> Value:
         """An axis that the operation lacks has the size 1."""
         return self.static.get(axis, f"%{axis}") if axis in self.axes else 1
@@ -111,12 +96,7 @@ class Interface:
         return [Parameter(axis) for axis in self.axes if axis in axes and axis not in self.static]
 
     @property
-    def cpu_data(self) -> list[Parameter]:
-        return [Parameter("cpu_data", "const uint64_t *")] if self.target.portable else []
-
-    @property
     def exports(self) -> dict[str, list[Parameter]]:
-        """The parameters of each C function, by what its name adds to the symbol."""
         pointers = {name: _pointer(name, self.element(name), name != "result") for name in self.operands}
         found = {"_scratch_size": self.sizes()}
         if self.options.prepacked:
@@ -143,19 +123,6 @@ class Interface:
             *self.cpu_data,
         ]
         return found | {"_dispatch": [*found[""], Parameter("id"), Parameter("count")]}
-
-    @property
-    def symbols(self) -> list[str]:
-        return [self.symbol + suffix for suffix in self.exports]
-
-    def in_ir(self, suffix: str) -> list[str]:
-        return [f"{'ptr' if '*' in c_type else self.word} %{name}" for name, c_type in self.exports[suffix]]
-
-    def _symbol(self) -> str:
-        symbol = re.sub(r"\W", "_", self.options.prefix + self.function.name, flags=re.ASCII)
-        if not symbol.isidentifier() or _RESERVED.fullmatch(symbol):
-            self.refuse(f"{symbol[:60]!r} cannot name a C function; rename it, or give a --prefix")
-        return symbol
 
     def _weights(self) -> Quantized | None:
         function, options = self.function, self.options

@@ -1,10 +1,12 @@
-"""The IR that every kind of function has: its checks, and the call that does all the work on one thread."""
+"""The IR that every bare product has: its checks, and the call that does all the work on one thread."""
 
 import abc
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 
 from tilewright.compiler import ir
 from tilewright.compiler.ir import Body
+from tilewright.compiler.linker import Part
 from tilewright.ops.dense.emitter import BAD_SIZE
 
 from .interface import Interface
@@ -17,6 +19,9 @@ class Source(abc.ABC):
     most_scratch = 0
     # Whether O3 would serve it better than the quick pipeline.
     wants_o3 = True
+    # Only a network has these.
+    parts: Sequence[Part] = ()
+    data: Mapping[str, bytes] = MappingProxyType({})
 
     def __init__(self, interface: Interface, module: ir.Module) -> None:
         self.interface, self.module = interface, module
@@ -33,6 +38,12 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def split(self, sizes: Mapping[str, int], most_threads: int) -> tuple[int, int]:
         """The threads that pay at these sizes, and enough workgroups for Ctrl-C to be seen between them."""
+
+    def explanation(self) -> Iterable[str]:
+        interface = self.interface
+        sizes = " x ".join(str(interface.static.get(axis, axis)) for axis in interface.axes)
+        op, line = interface.function.op, interface.function.line
+        yield f"one product: {op} (line {line}), {sizes}, {interface.product.name}"
 
     def export(self, suffix: str, result: str = "i32") -> Body:
         # A copy of the dispatch function in its caller would double the code.

@@ -15,7 +15,9 @@ from tilewright.runtime.dtypes import dtype_of
 from tilewright.support import files
 from tilewright.support.errors import InputError
 
-from .mlir import Function, shape_text
+from .graph import primitives
+from .graph.function import shape_text
+from .mlir import Function, Network
 
 SIZE_LIMIT = 4 << 30
 PRINT_LIMIT = 1 << 20  # elements
@@ -27,17 +29,43 @@ def check_size(what: str, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
         raise InputError(f"{what}: {shape_text(shape)} is larger than the limit of {SIZE_LIMIT >> 30} GiB")
 
 
-def read_arguments(function: Function, given: Sequence[str], library: Library) -> list[NDArray[Any]]:
+def read_arguments(
+    function: Function | Network, given: Sequence[str], library: Library
+) -> list[NDArray[Any]]:
     """The tensors of all `--input` values."""
     if len(given) != len(function.arguments):
         raise InputError(
             f"{function.place}: @{function.name} takes {len(function.arguments)} inputs, not {len(given)}: "
             f"an --input for each of {', '.join(map(str, function.arguments))[:200]}"
         )
-    if unknown := [argument for argument in function.arguments if argument.element not in library.elements]:
-        raise InputError(f"{function.place}: {unknown[0]} is not of a supported element type")
-    elements = (library.elements[argument.element] for argument in function.arguments)
-    return [read(text, each.name, dtype_of(each)) for text, each in zip(given, elements, strict=True)]
+    dtypes = [dtype_named(argument.element, library) for argument in function.arguments]
+    arrays = []
+    for text, argument, dtype in zip(given, function.arguments, dtypes, strict=True):
+        if dtype is None:
+            raise InputError(f"{function.place}: {argument} is not of a supported element type")
+        try:
+            arrays.append(read(text, argument.element, dtype))
+        except InputError as error:
+            if not argument.takes_any_sign or dtype.kind != "i":
+                raise
+            try:
+                arrays.append(
+                    read(text, f"u{argument.element[1:]}", np.dtype(f"u{dtype.itemsize}")).view(dtype)
+                )
+            except InputError:
+                raise error from None
+    return arrays
+
+
+def dtype_named(element: str, library: Library) -> np.dtype[Any] | None:
+    """Those that no product takes can still be in a network."""
+    if element in library.elements:
+        return dtype_of(library.elements[element])
+    if (type := re.sub("^[su]", "i", element)) not in primitives.TYPES:
+        return None
+    return np.dtype(
+        f"uint{element[1:]}" if element[0] == "u" and type != "i1" else primitives.numpy_type(type)
+    )
 
 
 def read(given: str, element: str, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -69,14 +97,14 @@ def _from_text(sizes: str, named: str, text: str, element: str, dtype: np.dtype[
 
 
 def _number(word: str, element: str, dtype: np.dtype[Any]) -> float:
-    is_integer = "int" in dtype.name
+    is_integer = element[0] in "su"
     try:
         number = int(word) if is_integer else float(word)
     except ValueError:
         raise ValueError(f"{word[:40]!r} is not a value of {element}") from None
     if is_integer:
         bits = int(element[1:])
-        low = -(1 << bits - 1) if element.startswith("s") else 0
+        low = -(1 << bits - 1) if element.startswith("s") and bits > 1 else 0
         fits = low <= number < low + (1 << bits)
     else:
         with np.errstate(over="ignore"):
@@ -105,8 +133,9 @@ def _from_file(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _nested(part: NDArray[Any]) -> str:
     """With the fewest digits that give each value back."""
-    if part.ndim == 1:
-        return " ".join(str(value).removesuffix(".0") for value in part)
+    if part.ndim <= 1:
+        numbers = part.reshape(-1).view(np.uint8) if part.dtype == bool else part.reshape(-1)
+        return " ".join(str(value).removesuffix(".0") for value in numbers)
     return "".join(f"[{_nested(row)}]" for row in part)
 
 

@@ -49,6 +49,8 @@ def run(arguments: argparse.Namespace) -> int | None:
     module = Module(mlir.read(arguments.file, arguments.function), target, wanted)
     linked = module.link()
     outputs.write(linked, arguments.output, arguments.dump_dir, module.header)
+    if arguments.dump_dir:
+        module.dump(arguments.dump_dir, arguments.output.stem)
     options.print_notes(module.notes)
     for tile in linked.tiles:
         print(tile)

@@ -13,6 +13,7 @@ import importlib.util
 import pkgutil
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import ModuleType
 
 from tilewright import ops
@@ -33,9 +34,13 @@ _LAYOUTS = {layout.value: layout for layout in Layout}
 _MOST_RIVALS = 4
 
 
-def _sizes(text: str) -> Sizes:
+def _sizes(text: str) -> Sizes | Path:
+    if text.lower().endswith(".mlir") or (Path(text).is_file() and not text[:1].isdigit()):
+        return Path(text)
     if not re.fullmatch(r"\d{1,12}([x×]\d{1,12}){2,3}", text.strip().lower(), re.ASCII):
-        raise argparse.ArgumentTypeError(f"{text[:40]!r} is not MxNxK or BxMxNxK, such as 128x768x768")
+        raise argparse.ArgumentTypeError(
+            f"{text[:40]!r} is not MxNxK or BxMxNxK, such as 128x768x768, or a .mlir file"
+        )
     *batch, m, n, k = map(int, re.findall(r"\d+", text))
     return Sizes(m, n, k, *batch)
 
@@ -89,7 +94,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     if others := ", ".join(subcommands()):
         parser.epilog = f"For another operation ({others}), see tilewright explain OPERATION --help."
     add, default = parser.add_argument, " (default: %(default)s)"
-    add("sizes", type=_sizes, metavar="MxNxK", help="or BxMxNxK, for a batch")
+    add(
+        "sizes",
+        type=_sizes,
+        metavar="MxNxK",
+        help="or BxMxNxK for a batch, or FILE.mlir to see what is fused",
+    )
+    add("--function", metavar="NAME", help="for a file: only this function")
     add("--types", default="f32f32f32", metavar="T", help="of lhs, rhs and the result" + default)
     lhs_layouts = [name for name, layout in _LAYOUTS.items() if layout != Layout.PANELS]
     add("--lhs", choices=lhs_layouts, default=Layout.ROWS.value, help="its layout" + default)
@@ -143,8 +154,24 @@ def _plan_lines(
     yield from work_lines(plan.items, plan.threads, plan.scratch)
 
 
+def _explain_file(arguments: argparse.Namespace, target: Target) -> None:
+    # The parser takes longer to import than a product takes to explain.
+    from tilewright.aot import mlir
+    from tilewright.aot.interface import Options
+    from tilewright.aot.module import Module
+
+    if target._facts.get("backend"):
+        raise InputError(f"{target.arch} explains sizes such as 128x768x768, and not files")
+    module = Module(mlir.read(arguments.sizes, arguments.function), target, Options(prefix="explained_"))
+    print(f"target: {target.arch}, {target.cpu}", *module.explanation, sep="\n")
+    options.print_notes(module.notes)
+
+
 def run(arguments: argparse.Namespace) -> int | None:
     target = options.target(arguments)
+    if isinstance(arguments.sizes, Path):
+        _explain_file(arguments, target)
+        return None
     if own := backends.own_command("explain", arguments, target):
         return own(arguments, target)
     library, is_host = library_for(target), _is_host(arguments)

@@ -24,7 +24,7 @@ def target(arguments: argparse.Namespace) -> Target:
 
 
 def add_functions(parser: argparse.ArgumentParser, purpose: str) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE.mlir", help="functions of one linalg product each")
+    parser.add_argument("file", type=Path, metavar="FILE.mlir", help="functions in linalg on tensors")
     parser.add_argument("--function", metavar="NAME", help=purpose)
 
 

@@ -75,6 +75,9 @@ class Module:
         self._declarations.setdefault(symbol, f"declare void @{symbol}()")
         return f"@{symbol}"
 
+    def declare(self, name: str, declaration: str) -> None:
+        self._declarations[name] = declaration
+
     def cpu_data(self) -> str:
         """The address of the target's features, which the link step defines."""
         self._declarations["tw_cpu_data"] = "@tw_cpu_data = external constant [8 x i64]"

@@ -9,7 +9,7 @@ import mmap
 import os
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from tilewright.machine.target import Target
 from tilewright.support import files, llvm
 
 from . import cache, ir
-from .linker import Linked
+from .linker import Linked, Part
 from .signatures import Signature
 
 _serial_numbers = itertools.count()
@@ -56,13 +56,20 @@ def _compiler_identity() -> bytes:
     return digest.digest()
 
 
-def compiled(identity: str, source: Callable[[], str], target: Target, *, quick: bool = False) -> bytes:
+def compiled(
+    identity: str,
+    source: Callable[[], str],
+    target: Target,
+    *,
+    quick: bool = False,
+    parts: Sequence[Part] = (),
+) -> bytes:
     """The object code of `source()`, which is called only if nothing is cached for `identity`."""
     facts = (identity, target.triple, target.cpu, target.llvm_features, library_for(target).digest, quick)
-    key = hashlib.sha256(_compiler_identity() + repr(facts).encode()).hexdigest()
+    key = hashlib.sha256(_compiler_identity() + repr((facts, *parts)).encode()).hexdigest()
     code = cache.load(key)
     if code is None:
-        code = Linked(source(), target, quick=quick, jit=True).object
+        code = Linked(source(), target, quick=quick, jit=True, parts=parts).object
         cache.store(key, code)
     return code
 
@@ -100,12 +107,14 @@ def _unload(tracker: binding.ResourceTracker, session: binding.LLJIT) -> None:
 class Code:
     """Object code in executable memory, until this is dropped. `code[name]` is an export's address."""
 
-    def __init__(self, code: bytes, exports: Sequence[str]) -> None:
+    def __init__(self, code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> None:
         with llvm.LOCK:
             _require_executable_memory()
             builder = binding.JITLibraryBuilder().add_object_img(code)
             for name in exports:
                 builder.export_symbol(name)
+            for name, address in (imports or {}).items():
+                builder.import_symbol(name, address)
             number = next(_serial_numbers)
             session = _session(number // _LIBRARIES_PER_SESSION)
             self._tracker = builder.link(session, f"tilewright{number}")

@@ -9,7 +9,9 @@ This runs in the caller's process, so it is for modules of our own making. `tw.l
 
 import abc
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import llvmlite.binding as binding
 
@@ -22,12 +24,21 @@ from tilewright.support.files import destination, write_whole
 from . import codegen, ir, libcalls, permission, symbols
 
 CPU_DATA = "tw_cpu_data"
+DATA_ALIGNMENT = 64
 # ukernels/epilogue/steps.h explains these.
 _UNKNOWN_LIST, _LISTS_ARE_KNOWN = "tw_note_unknown_list", "tw_lists_are_known"
 _LISTS = ("tw_apply_steps", "tw_check_steps", _UNKNOWN_LIST)
 
 # By the suffix of its file.
 Stages = dict[str, str | bytes]
+
+
+class Part(NamedTuple):
+    """A module that defines a function for another. It gets its own copies of tiles, for its constants."""
+
+    source: str
+    function: str
+    quick: bool
 
 
 class LinkState:
@@ -86,11 +97,11 @@ class LinkState:
                 llvm.link_privately(self.module, known, [_LISTS_ARE_KNOWN])
             self._supply_permission()
             llvm.optimize(self.module, self.machine, llvm.FOLD)
-        # It was exported only so that the pieces could find it.
+        # It was exported only so that the pieces could find it. Only now is a step's own function known.
         for function in self.module.functions:
             if function.name == ir.KNOWN_STEPS:
                 function.linkage = "internal"
-                llvm.optimize(self.module, self.machine, ["global_dead_code_eliminate"])
+                llvm.optimize(self.module, self.machine, llvm.INLINE)
                 break
         for symbol in llvm.undefined(self.module):
             if symbol.startswith("tw_"):
@@ -114,11 +125,17 @@ class Compiled(abc.ABC):
             write_whole(Path(folder, f"{name}.{suffix}"), content)
 
 
+def _array_definition(name: str, content: bytes) -> str:
+    escaped = content.hex("\\")
+    return f'@{name} = constant [{len(content)} x i8] c"\\{escaped}", align {DATA_ALIGNMENT}'
+
+
 class Linked(Compiled):
     """A module after linking and optimisation. `tiles` names the tiles that were selected.
 
     Its code may need from elsewhere only what the source declares. A source `from_caller` has its loops
-    vectorised, and may also need what it would need without the library.
+    vectorised, and may also need what it would need without the library. `data` defines constant arrays that
+    the source declares, once all passes have run.
     """
 
     def __init__(
@@ -129,12 +146,23 @@ class Linked(Compiled):
         quick: bool = False,
         jit: bool = False,
         from_caller: bool = False,
+        parts: Sequence[Part] = (),
+        data: Mapping[str, bytes] | None = None,
     ) -> None:
         self.target, self._source, self._from_caller = target, source, from_caller
         with llvm.LOCK:
             self._state = state = LinkState(source, target, jit=jit)
             self.tiles = state.resolve(inline_tiles=not target.portable)
             llvm.optimize(state.module, state.machine, llvm.QUICK if quick else (), vectorize=from_caller)
+            self._parts = {
+                part.function: Linked(part.source, target, quick=part.quick, jit=jit) for part in parts
+            }
+            for name, part in self._parts.items():
+                llvm.link_privately(state.module, part._state.module.as_bitcode(), [name])
+                state.pieces |= part._state.pieces
+                self.tiles = tuple(dict.fromkeys((*self.tiles, *part.tiles)))
+            for name, content in (data or {}).items():
+                llvm.link_privately(state.module, _array_definition(name, content), [name])
 
     def _for_other_compilers(self) -> binding.ModuleRef:
         return llvm.parse(codegen.self_describing(str(self._state.module), self.target))
@@ -187,6 +215,7 @@ class Linked(Compiled):
 
     def _stages(self) -> Stages:
         """`linked` is the source, before any folding, beside its candidates from the library."""
+        sources = {f"{name}.codegen.ll": part._source for name, part in self._parts.items()}
         library = self._state.library
         types = {library.tiles[name].types for name in self.tiles}
         tiles = [name for name, tile in library.tile_of.items() if tile.types in types]
@@ -204,4 +233,4 @@ class Linked(Compiled):
                 module.link_in(piece)
             stages |= {"linked.ll": str(module), "linked.bc": module.as_bitcode()}
         stages |= {"optimized.ll": self.llvm_ir, "optimized.bc": self.bitcode}
-        return stages | {"s": self.assembly, "o": self.object}
+        return stages | sources | {"s": self.assembly, "o": self.object}

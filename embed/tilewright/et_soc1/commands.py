@@ -22,6 +22,8 @@ _PROGRAM = "program.elf"
 def _function(arguments: argparse.Namespace) -> tuple[mlir.Function, bool]:
     """The function, and whether it starts from an argument."""
     function = mlir.read_one(arguments.file, arguments.function)
+    if isinstance(function, mlir.Network):
+        raise InputError(f"{function.place}: on et_soc1 a function is one product of its arguments")
     if any("".join(getattr(function, name).axes) not in axes for name, axes in _AXES.items()):
         raise InputError(f"{function.place}: et_soc1 multiplies row-major matrices, with no batch or tiling")
     if function.fill:

@@ -44,10 +44,12 @@ def _own_data() -> Packaged:
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size
+            # A stream has no size.
+            content = b"" if size > limit else file.read(-1 if size else limit + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if len(content) > limit:
+    if max(size, len(content)) > limit:
         raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB")
     return content
 

@@ -31,6 +31,8 @@ FOLD = (
     "strip_dead_prototype",
 )
 
+INLINE = ("global_dead_code_eliminate", "always_inliner", "global_dead_code_eliminate")
+
 # Folds on, through the loops that ask to be unrolled. It is for modules that hold no kernel.
 FOLD_LOOPS = ("loop_rotate", "loop_unroll", "sroa", "sccp", "instruction_combine", "simplify_cfg") * 3
 
@@ -69,7 +71,7 @@ def parse_for(module: binding.ModuleRef, source: str | bytes) -> binding.ModuleR
     return other
 
 
-def link_privately(module: binding.ModuleRef, source: str, names: Container[str]) -> None:
+def link_privately(module: binding.ModuleRef, source: str | bytes, names: Container[str]) -> None:
     """Link `source` into `module`, which does not export these of its definitions."""
     module.link_in(parse_for(module, source))
     for value in global_values(module):

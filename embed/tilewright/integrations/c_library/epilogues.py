@@ -31,7 +31,7 @@ def second_pass(name: str, tile: Tile, total: Element, target: Target) -> Unit:
     return Unit(str(module), target)
 
 
-def _designated(row: dict[str, int]) -> dict[str, int]:
+def _designated(row: dict[str, ir.Value]) -> dict[str, ir.Value]:
     return {re.sub(r"\.(\d+)", r"[\1]", name): value for name, value in row.items()}
 
 

@@ -1,7 +1,6 @@
 """Convolutions on the tiles of dense products. This family takes any layer."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Self
 
 from tilewright.compiler import ir
@@ -24,9 +23,6 @@ class DenseFamily(Family):
         products = DensePlanner.of(product, target, out, core)
         return cls(products.only(*(kernel for kernel in products.kernels if not kernel.along_k)))
 
-    def only(self, kernel: Kernel) -> Self:
-        return replace(self, tiles=self.tiles.only(kernel))
-
     def code(self, module: ir.Module, kernel: Kernel) -> str:
         """The address of a kernel's tw_conv_code."""
         symbols = {
@@ -37,11 +33,12 @@ class DenseFamily(Family):
         }
         return module.constant("tw_conv_code", {name: module.address(each) for name, each in symbols.items()})
 
-    def workgroup(self, module: ir.Module, name: str, variant: int, steps: Steps) -> None:
-        number, bits = divmod(variant, 1 << module.library.constants["TW_CONV_KERNEL_SHIFT"])
+    def call(self, module: ir.Module, variant: ir.Value, steps: Steps) -> tuple[str, list[ir.Value]]:
+        shift = module.library.constants["TW_CONV_KERNEL_SHIFT"]
+        number, bits = divmod(variant, 1 << shift) if isinstance(variant, int) else (0, variant)
         kernel = self.tiles.kernels[number]
         constants = self.tiles.only(kernel).facts(module), self.code(module, kernel), bits
-        module.specialise(name, "tw_dense_conv_workgroup", *constants, self.tiles.flags(module, steps))
+        return "tw_dense_conv_workgroup", [*constants, self.tiles.flags(module, steps)]
 
     def describe(self, plan: Members, request: Members) -> Iterator[str]:
         kernel, product = self.tiles.kernels[plan["kernel"]], self.tiles.product

@@ -30,11 +30,12 @@ class DepthwiseFamily(Family):
         kernels = [Kernel(tile, product.lhs, product.rhs) for tile in usable]
         return cls(DensePlanner(target, core or core_of(target), product, out, kernels)) if kernels else None
 
-    def workgroup(self, module: ir.Module, name: str, variant: int, steps: Steps) -> None:
-        kernel = self.tiles.kernels[variant % (1 << module.library.constants["TW_TAPS_Y_SHIFT"])]
+    def call(self, module: ir.Module, variant: ir.Value, steps: Steps) -> tuple[str, list[ir.Value]]:
+        shift = module.library.constants["TW_TAPS_Y_SHIFT"]
+        kernel = self.tiles.kernels[variant % (1 << shift) if isinstance(variant, int) else 0]
         sizes = *kernel.shape[:2], kernel.lhs.size, kernel.rhs.size, self.tiles.out.size
-        constants = module.address(kernel.tile.name), *sizes, self.tiles.flags(module, steps), variant
-        module.specialise(name, "tw_depthwise_items", *constants)
+        flags = self.tiles.flags(module, steps)
+        return "tw_depthwise_items", [module.address(kernel.tile.name), *sizes, flags, variant]
 
     def describe(self, plan: Members, request: Members) -> Iterator[str]:
         tile, shifts = self.tiles.kernels[plan["kernel"]].tile, self.tiles.library.constants

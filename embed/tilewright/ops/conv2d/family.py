@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from tilewright.compiler import folding, ir
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.epilogue.forms import Steps
+from tilewright.ops.planner import Kernel
 
 # The members of a tw_conv_request, or of a tw_conv_plan.
 Members = Mapping[str, Any]
@@ -23,8 +24,19 @@ class Family(ABC):
     tiles: DensePlanner
 
     @abstractmethod
+    def call(self, module: ir.Module, variant: ir.Value, steps: Steps) -> tuple[str, list[ir.Value]]:
+        """The function that does the work items of such plans, and its arguments after a tw_conv_workgroup's.
+
+        Unless the variant is a number, the family must have one kernel.
+        """
+
     def workgroup(self, module: ir.Module, name: str, variant: int, steps: Steps) -> None:
         """Defines `name`, the tw_conv_workgroup for plans of this variant."""
+        symbol, constants = self.call(module, variant, steps)
+        module.specialise(name, symbol, *constants)
+
+    def only(self, kernel: Kernel) -> Self:
+        return replace(self, tiles=self.tiles.only(kernel))
 
     @abstractmethod
     def describe(self, plan: Members, request: Members) -> Iterator[str]:

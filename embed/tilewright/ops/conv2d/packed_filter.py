@@ -46,7 +46,7 @@ def _kernel_for(product: Product, channels: int, filters: int) -> Kernel:
     return family.tiles.kernels[number]
 
 
-def _panels(w: Array, groups: int, kernel: Kernel) -> Array:
+def panels_of(w: Array, groups: int, kernel: Kernel) -> Array:
     """[group][filters / N0][row][column][channels / K0][N0][K0], padded with zeros."""
     (rows, columns, channels, filters), (_, n0, k0) = w.shape, kernel.shape
     w = w.reshape(rows, columns, channels, groups, filters // groups)
@@ -63,7 +63,7 @@ def _packed(w: Array, groups: int, input_dtype: np.dtype[Any]) -> Struct:
     if w.shape[2:] == (1, groups):
         return Struct.of("filter_panels", members | {"array": native.aligned_copy(w), "form": None})
     form = _form(product, _kernel_for(product, w.shape[2], w.shape[3] // groups))
-    return Struct.of("filter_panels", members | {"array": _panels(w, groups, form.kernel), "form": form})
+    return Struct.of("filter_panels", members | {"array": panels_of(w, groups, form.kernel), "form": form})
 
 
 def _unpacked(packed: Struct, dtype: np.dtype[Any]) -> Array:

@@ -58,6 +58,8 @@ class Emitter:
     is_fill: bool = False
     # There are no gaps between its rows.
     is_rhs_dense: bool = False
+    # If weights are packed at compile time, where those for each case's kernel start.
+    weights_offsets: Mapping[Kernel, int] | None = None
 
     def __post_init__(self) -> None:
         library = library_for(self.target)
@@ -105,7 +107,10 @@ class Emitter:
             "needs_low": needs_low,
             "needs_high": needs_high,
             "needs_permission": int(case.needs_permission),
-            "records_permission": int(may_ask and operation.rhs == Layout.PANELS),
+            "records_permission": int(
+                may_ask and operation.rhs == Layout.PANELS and not self.weights_offsets
+            ),
+            "weights_offset": self.weights_offsets[case.kernel] if self.weights_offsets else 0,
         }
         if self.addend and (self.is_fill or self.addend != total):
             members["convert_addend"] = module.address(packer(self.addend, total))

@@ -22,7 +22,7 @@ from .planning import DensePlanner
 FORMAT_VERSION = 1
 
 
-def _panels(matrix: Array, n0: int, k0: int, dtype: np.dtype[Any]) -> Array:
+def panels_of(matrix: Array, n0: int, k0: int, dtype: np.dtype[Any]) -> Array:
     """[N / N0][K / K0][N0][K0], padded with zeros."""
     k, n = matrix.shape
     across, steps = -(-n // n0), -(-k // k0)
@@ -88,7 +88,7 @@ class PackedRhs(Weights):
 
     def __init__(self, matrix: Array, lhs_dtype: np.dtype[Any]) -> None:
         wanted = _Arrangement.of(matrix.shape, matrix.dtype, lhs_dtype)
-        self._take(_panels(matrix, wanted.n0, wanted.k0, wanted.dtype), matrix.shape, wanted)
+        self._take(panels_of(matrix, wanted.n0, wanted.k0, wanted.dtype), matrix.shape, wanted)
 
     def _take(self, panels: Array, shape: tuple[int, int], arrangement: _Arrangement) -> None:
         (k, n), (product, owner, layout, *_), size = shape, arrangement, panels.itemsize
@@ -124,7 +124,9 @@ class PackedRhs(Weights):
         panels = data.view(held).reshape(across, steps, n0, k0)
         wanted = _Arrangement.of(shape, dtypes.named(dtype), dtypes.named(lhs_dtype))
         if (n0, k0, panels.dtype) != (wanted.n0, wanted.k0, wanted.dtype):
-            panels = _panels(_matrix(panels, shape, dtypes.named(dtype)), wanted.n0, wanted.k0, wanted.dtype)
+            panels = panels_of(
+                _matrix(panels, shape, dtypes.named(dtype)), wanted.n0, wanted.k0, wanted.dtype
+            )
         elif panels.ctypes.data % native.ALIGNMENT:
             panels = native.aligned_copy(panels)
         weights = cls.__new__(cls)

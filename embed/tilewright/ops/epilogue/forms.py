@@ -25,6 +25,11 @@ class Step(NamedTuple):
     name: str
     operands: tuple[Operand, ...] = ()
 
+    @property
+    def is_call(self) -> bool:
+        """Its name is then the address of a tw_step_function in the module."""
+        return self.name.startswith("@")
+
 
 # The names of the flagged steps, and the list.
 Steps = Iterable[str | Step]
@@ -99,12 +104,13 @@ def value_after(steps: Steps, total: Element, library: Library) -> Element:
     return value
 
 
-def rows(steps: Sequence[Step], library: Library) -> list[dict[str, int]]:
+def rows(steps: Sequence[Step], library: Library) -> list[dict[str, ir.Value]]:
     """The members of each tw_step that its form fixes."""
-    found = []
-    for name, operands in steps:
-        found.append(row := {"kind": library.steps[name]["code"]})
-        for number, (per, element) in enumerate(operands):
+    found: list[dict[str, ir.Value]] = []
+    for step in steps:
+        kind = library.constants["TW_STEP_CALL"] if step.is_call else library.steps[step.name]["code"]
+        found.append(row := {"kind": kind, **({"function": step.name} if step.is_call else {})})
+        for number, (per, element) in enumerate(step.operands):
             row |= operand_members(number, {"per": PER.index(per) + 1, "type": element.code})
     return found
 
@@ -126,6 +132,10 @@ def kernel_flags(module: ir.Module, steps: Steps, out: Element) -> int:
     """As a kernel in `module` takes them: with the number of the list's form, which the module then holds."""
     steps, library, known = tuple(steps), module.library, module.known_steps
     if (form := listed(steps)) and form not in known:
+        # A module that only plans has no code for them.
+        for name in (step.name[1:] for step in form if step.is_call):
+            if not module.defines(name):
+                module.address(name)
         address = module.constant("tw_step", *rows(form, library))
         known[form] = module.constant("tw_epilogue", {"steps": address, "step_count": len(form)})
     return flags(steps, out, library) | (list(known).index(form) + 1 if form else 0)

@@ -1,0 +1,99 @@
+"""Collects a function's nodes, and what its operations require of its sizes."""
+
+from collections.abc import Sequence
+
+from tilewright.aot.graph import indices
+from tilewright.aot.graph.function import Guard
+from tilewright.aot.graph.indices import Shape
+from tilewright.aot.graph.scalars import compare, rewritten
+from tilewright.aot.graph.tensors import Buffer, Buffers, Node, Origin, Padding, Tensor
+from tilewright.aot.graph.terms import FALSE, INDEX, TRUE, Expr, Term, args_of, free, op_of, type_of
+from tilewright.support.errors import InputError
+
+
+def written_out(term: Term) -> Term:
+    """With the sizes that `as_size` made one factor as the sums that they are."""
+    return rewritten(term, lambda part: part.args[0] if part.op == "size" else part)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.new_buffer = Buffers()
+        self.nodes: list[Node] = []
+        self.padded: set[Buffer] = set()
+        self.guards: dict[Term, Guard] = {}
+        # Each is a symbol, what it must equal, and why.
+        self.equalities: list[tuple[Term, Term, Guard]] = []
+        # That of the operation that is being read.
+        self.origin = Origin(0, "")
+
+    def require(self, condition: Term, message: str) -> None:
+        if any(each.op != "symbol" for each in free(condition)):
+            raise InputError(
+                f"{self.origin.op} depends on the values in a tensor, where only sizes may count"
+            )
+        if condition == FALSE:
+            raise InputError(message)
+        guard = Guard(condition, self.origin.line, message)
+        if isinstance(condition, Expr) and condition.op == "andi":
+            for each in condition.args:
+                self.require(each, message)
+        elif condition != TRUE and self.guards.setdefault(condition, guard) is guard:
+            self._note_equality(guard)
+
+    def _note_equality(self, guard: Guard) -> None:
+        """a x = a y, or a x = a number."""
+        sides = args_of(guard.condition, "cmpi")
+        if (
+            not isinstance(guard.condition, Expr)
+            or guard.condition.data != "eq"
+            or type_of(sides[0]) != INDEX
+        ):
+            return
+        difference = indices.monomials(indices.subtract(*sides))
+        for factors, number in difference.items():
+            if [*map(op_of, factors)] == ["symbol"]:
+                other, rest = indices.divided(
+                    indices.subtract(indices.multiply(number, *factors), indices.subtract(*sides)), number
+                )
+                if rest == 0 and (other >= 0 if isinstance(other, int) else other.op == "symbol"):
+                    self.equalities.append((factors[0], other, guard))
+                    return
+
+    def require_equal(self, a: Term, b: Term, what: str) -> None:
+        a, b = written_out(a), written_out(b)
+        are_static = isinstance(a, int) and isinstance(b, int)
+        self.require(compare("eq", a, b), f"{what} is {a} and {b}" if are_static else f"{what} differs")
+
+    def size(self, term: Term) -> Term:
+        term = written_out(term)
+        shown = indices.size_text(term)
+        self.require(
+            compare("sge", term, 0), f"{self.origin.op} is given the size {shown}, which is negative"
+        )
+        return indices.as_size(term)
+
+    def node(
+        self,
+        shape: Shape,
+        starts: Sequence[Term],
+        updates: Sequence[Term] = (),
+        depth: Shape = (),
+        padding: Padding | None = None,
+    ) -> Tensor:
+        out = self.new_buffer(shape, type_of(starts[0]))
+        self.nodes.append(
+            Node(out, (self.origin,), (*starts,), updates=(*updates,), depth=depth, padding=padding)
+        )
+        if padding:
+            self.padded.add(out)
+        return out.tensor
+
+    def tensor(self, shape: Shape, element: Term) -> Tensor:
+        """A view if it can be one."""
+        is_load = op_of(element) == "load" and sum(each.op == "load" for each in free(element)) == 1
+        if (is_load and args_of(element, "load")[0] == TRUE) or all(
+            x.op in ("symbol", "undefined") for x in free(element)
+        ):
+            return Tensor(shape, element)
+        return self.node(shape, [element])

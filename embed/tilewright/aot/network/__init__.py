@@ -1,0 +1,1 @@
+"""A function of several layers as stages: products and convolutions with their epilogues, and plain loops."""

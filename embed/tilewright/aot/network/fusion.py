@@ -1,0 +1,112 @@
+"""Joins stages, so that what only one of them reads never goes through memory."""
+
+import collections
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+
+from tilewright.aot.graph import indices
+from tilewright.aot.graph.scalars import substituted
+from tilewright.aot.graph.tensors import Buffer, Node, Tensor, offset_of, seen_through
+from tilewright.aot.graph.terms import TRUE, Expr, Term, parts, post_order
+from tilewright.library import Library
+
+from .epilogue import stored_as
+from .stages import Tiled
+
+# Of the terms of one stage. An epilogue is copied for each vector of each tile.
+_MOST_OPERATIONS = 200
+
+
+def fused(stages: Sequence[Node], results: Collection[Buffer], library: Library) -> list[Node]:
+    """Epilogues come before the rest, or a pooling would take a convolution's activation from it."""
+    stages = _with_inlined(stages, results, _reads_in_order)
+    return _with_inlined(_with_epilogues(stages, results, library), results, _repeats_no_work)
+
+
+def _is_elementwise(stage: Node) -> bool:
+    return not stage.updates and not isinstance(stage, Tiled)
+
+
+def _readers(stages: Sequence[Node], results: Collection[Buffer]) -> dict[Buffer, set[int]]:
+    """By their places. The caller has none."""
+    found = collections.defaultdict[Buffer, set[int]](set, {each: {-1} for each in results})
+    for place, stage in enumerate(stages):
+        for each in stage.inputs:
+            found[each].add(place)
+    return found
+
+
+def _only_load(reader: Node, buffer: Buffer) -> Expr | None:
+    loads = [each for each in parts("load", *reader.terms) if each.data is buffer]
+    is_operand = isinstance(reader, Tiled) and buffer in (reader.lhs.buffer, reader.rhs.buffer)
+    return loads[0] if len(loads) == 1 and not is_operand else None
+
+
+def _reads_in_order(reader: Node, load: Expr, _: Node | None = None) -> bool:
+    """Each element of its output comes from the one at the same place in memory."""
+    is_whole = _is_elementwise(reader) and load.args[0] == TRUE and load.data.count == reader.out.count
+    return is_whole and offset_of(load) == indices.linearize(reader.loops, reader.out.shape)
+
+
+def _repeats_no_work(reader: Node, load: Expr, writer: Node) -> bool:
+    """Padding is no work."""
+    loops = [
+        *reader.loops,
+        *(
+            []
+            if isinstance(reader, Tiled) or load not in parts("load", *reader.updates)
+            else reader.inner_loops
+        ),
+    ]
+    turns = indices.multiply(*indices.extents(loops))
+    is_padding = [each.op for each in writer.origins] == ["tensor.pad"]
+    return is_padding or indices.is_at_most(turns, writer.out.count)
+
+
+def _size(terms: Sequence[Term]) -> int:
+    return sum(1 for _ in post_order(terms, lambda part: part.op == "load"))
+
+
+def _with_inlined(
+    given: Sequence[Node], results: Collection[Buffer], pays: Callable[[Node, Expr, Node], bool]
+) -> list[Node]:
+    stages, readers = dict(enumerate(given)), _readers(given, results)
+    for place, writer in reversed([*stages.items()]):
+        writer, (other, *others) = stages[place], readers[writer.out]
+        if others or other < 0 or not _is_elementwise(writer):
+            continue
+        reader, load = stages[other], _only_load(stages[other], writer.out)
+        if load and pays(reader, load, writer) and _size(reader.terms + writer.terms) <= _MOST_OPERATIONS:
+            view = {writer.out: Tensor(writer.out.shape, writer.starts[0])}
+            stages[other] = reader.with_terms(lambda term: seen_through(term, view))  # noqa: B023
+            stages[other].origins = tuple(sorted({*reader.origins, *writer.origins}))
+            del stages[place]
+            for each in writer.inputs:
+                readers[each] = readers[each] - {place} | {other}
+    return [*stages.values()]
+
+
+def _with_epilogues(given: Sequence[Node], results: Collection[Buffer], library: Library) -> list[Node]:
+    stages, readers = dict(enumerate(given)), _readers(given, results)
+    writers = {stage.out: place for place, stage in enumerate(given) if isinstance(stage, Tiled)}
+    for place, reader in enumerate(given):
+        # The latest, since the others must have finished by then.
+        for buffer in reversed(
+            [each for each in reader.inputs if each in writers and readers[each] == {place}]
+        ):
+            tiled, load = given[writers[buffer]], _only_load(reader, buffer)
+            assert isinstance(tiled, Tiled)
+            if (
+                load
+                and _reads_in_order(reader, load)
+                and stored_as(reader.out.type, tiled.product.sum, library)
+            ):
+                places = indices.delinearize(indices.linearize(tiled.loops, tiled.extents), reader.out.shape)
+                epilogue = substituted(
+                    reader.starts[0], {load: tiled.sums, **dict(zip(reader.loops, places, strict=True))}
+                )
+                origins = tuple(sorted({*tiled.origins, *reader.origins}))
+                stages[place] = replace(tiled, out=reader.out, starts=(epilogue,), origins=origins)
+                del stages[writers[buffer]]
+                break
+    return [*stages.values()]
