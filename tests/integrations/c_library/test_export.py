@@ -86,6 +86,13 @@ def test_the_shared_library_exports_its_headers_functions_and_blas():
     assert sorted(listing.split()[2::3]) == sorted([*declared, "sgemm_", "dgemm_"])
 
 
+def test_the_shared_library_needs_only_the_c_library():
+    library = exported.exported(exported.SMALL) / "lib/libtilewright.so"
+    listing = exported.run(exported.installed("nm"), "-D", "--undefined-only", library).stdout
+    needed = re.findall(r" U (\S+)", listing)
+    assert needed and [name for name in needed if "@GLIBC_" not in name] == []
+
+
 @pytest.mark.slow
 def test_the_plain_command_compiles_few_modules_and_has_the_variants_of_common_products(capsys, monkeypatch):
     sources = []

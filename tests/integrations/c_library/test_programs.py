@@ -178,7 +178,7 @@ def test_a_portable_library_on_emulated_cpus(arch, tmp_path):
         f"-I{folder}/include",
     ]
     caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(tmp_path / "zig"))
-    run(*compiler, PROGRAM, f"-L{folder}/lib", "-ltilewright", "-o", "program", **caches)
+    run(*compiler, PROGRAM, f"-L{folder}/lib", "-ltilewright", "-rtlib=none", "-o", "program", **caches)
     for model, cpu in EMULATED[arch].items():
         words = [qemu, "-L", system, "-cpu", model, "-E", f"LD_LIBRARY_PATH={folder}/lib", "./program"]
         assert found_by(*words, target=target, NO_FORK="1") == expected_for(tw.Target(arch, cpu=cpu))

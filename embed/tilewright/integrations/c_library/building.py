@@ -26,8 +26,9 @@ _OLDEST_GLIBC = "2.28"
 _COMPILE = (
     "-c -O2 -g0 -I. -Iinclude -std=gnu11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing"
 )
-# The pool's threads outlive dlclose.
-_LINK = "-shared -lm -Wl,--version-script,exports,-z,nodelete,-z,noexecstack"
+# The pool's threads outlive dlclose. Nothing calls the compiler's run-time library, which Zig would spend
+# seconds building.
+_LINK = "-shared -lm -rtlib=none -Wl,--version-script,exports,-z,nodelete,-z,noexecstack"
 
 
 def packaged(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:
