@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -24,6 +25,11 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="tilewright-cache-")
         config.add_cleanup(folder.cleanup)
         os.environ["TILEWRIGHT_CACHE_DIR"] = folder.name
+
+
+def pytest_collection_finish():
+    # The peers' modules hold millions of objects, which each full collection would visit again.
+    gc.freeze()
 
 
 @pytest.fixture

@@ -65,7 +65,7 @@ def test_a_portable_object_has_the_steps_inside_its_kernels():
     "target", [*foreign_targets()], ids=lambda each: f"{each.library_name}-{each.cpu_data:x}"
 )
 def test_on_every_architecture(target):
-    compiled = Compiled(source(K=5), target, Options(steps=LAYER))
+    compiled = Compiled(source(M=19, N=35, K=5), target, Options(steps=LAYER))
     check_layer(compiled, {"B": 1, "M": 19, "N": 35, "K": 5})
     assert compiled.linked.tiles and (compiled.source.emitter.baseline.kernel.tile.isa == GENERIC) == bool(
         compiled.source.notes

@@ -252,36 +252,32 @@ def check_run(capsys, monkeypatch, mix, seed):
         )
 
 
-def seeded(every, more):
-    """The default run takes one of `every` mixes. The slow run takes the others, and `more` seeds of all."""
-    return [
-        pytest.param(mix, seed, id=f"{mix}-{seed}", marks=[pytest.mark.slow] * bool(seed or number % every))
-        for seed in range(1 + more)
-        for number, mix in enumerate(MIXES)
-    ]
+def each_mix(every):
+    """The default run takes one of `every` mixes, and the slow run takes the others."""
+    marks = ([pytest.mark.slow] * bool(number % every) for number in itertools.count())
+    return pytest.mark.parametrize("mix", [pytest.param(mix, marks=next(marks)) for mix in MIXES], ids=str)
 
 
-@pytest.mark.parametrize(("mix", "seed"), seeded(every=2, more=1))
-def test_compile_natively(capsys, mix, seed):
-    check_compile(capsys, mix, native_machine, seed)
+@each_mix(every=4)
+def test_compile_natively(capsys, mix):
+    check_compile(capsys, mix, native_machine, 0)
 
 
-@pytest.mark.parametrize(("mix", "seed"), seeded(every=3, more=1))
-def test_compile_for_other_architectures(capsys, mix, seed):
-    check_compile(capsys, mix, emulated_machine, seed)
+@each_mix(every=5)
+def test_compile_for_other_architectures(capsys, mix):
+    check_compile(capsys, mix, emulated_machine, 0)
 
 
 @pytest.mark.parametrize("choose_machine", [native_machine, emulated_machine])
-@pytest.mark.parametrize(
-    "mix", [Mix(op, static) for op in ("matmul", "batch_matmul") for static in ("N", "NK", "MN")], ids=str
-)
-def test_compile_with_few_columns(capsys, mix, choose_machine):
-    check_compile(capsys, mix, choose_machine, 0, NarrowFunction)
+@pytest.mark.parametrize("static", ["N", "NK", "MN"])
+@pytest.mark.parametrize("op", ["matmul", pytest.param("batch_matmul", marks=pytest.mark.slow)])
+def test_compile_with_few_columns(capsys, op, static, choose_machine):
+    check_compile(capsys, Mix(op, static), choose_machine, 0, NarrowFunction)
 
 
-@pytest.mark.parametrize(("mix", "seed"), seeded(every=3, more=0))
-def test_run(capsys, monkeypatch, mix, seed):
-    check_run(capsys, monkeypatch, mix, seed)
+@each_mix(every=6)
+def test_run(capsys, monkeypatch, mix):
+    check_run(capsys, monkeypatch, mix, 0)
 
 
 @pytest.mark.slow

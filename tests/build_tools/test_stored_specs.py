@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import yaml
 
 from checkouts import ROOT, Checkout
 from tools.engine import options
@@ -14,6 +15,7 @@ from tools.spec.specs import Catalog
 SPECS = ROOT / "tests/data/release_0_1/specs"
 # For each architecture, the tiles that the folder added to that release's library.
 ADDED = json.loads((SPECS.parent / "tiles_of_specs.json").read_text())
+FORMATS = "ukernels/quantized/types.yaml"
 OWN_SETS = ("unfused_quantized", "arm_32_neon_quantized")
 
 
@@ -55,6 +57,10 @@ def test_a_cut_down_build_takes_the_earlier_name_of_an_instruction_set():
 def test_it_builds_and_its_tiles_are_right(tmp_path, spec):
     tree = Checkout(tmp_path / "tree")
     shutil.copytree(SPECS, tree / "mine")
+    # Each format takes a compile of each tile. These have codes of both widths, and both kinds of scale.
+    described = yaml.safe_load((tree / FORMATS).read_text())
+    described["formats"] = {name: described["formats"][name] for name in ("TW4", "TW8", "Q4_K", "Q8_0")}
+    tree.write(FORMATS, yaml.safe_dump(described, sort_keys=False))
     documents = (SPECS / spec).read_text().split("---\n")
     printed = tree.python("-m", "tools", "check", f"mine/{spec}", "specs=mine", "--brief")
     ways = dict(re.findall(r"^(tw_\w+) +(natively|emulated|by meaning|compiled only) ", printed, re.M))

@@ -159,7 +159,9 @@ def test_wrong_shapes_on_a_worker_are_not_lost_in_silence(tmp_path):
     """Twice, the second time from Numba's cache."""
     (tmp_path / "loop.py").write_text("""
 import numba, numpy as np
-from tilewright.numba import matmul
+from tilewright.numba import small_matmul
+
+matmul = small_matmul(3, 5, 4)
 
 @numba.njit(parallel=True, cache=True)
 def multiply_each(a, b, out):
@@ -176,7 +178,7 @@ print(int(out[:, 0, 0].sum()), len(multiply_each.stats.cache_hits))
             [sys.executable, tmp_path / "loop.py"], env=environment, text=True, capture_output=True
         )
         assert child.stdout == f"28 {hits}\n"
-        assert child.stderr.count("ValueError: the shapes must be a[m, k]") == 1
+        assert child.stderr.count("ValueError: the shapes must be a[3, 4]") == 1
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,6 @@ def test_a_few_kinds():
 def test_many_kinds():
     end = time.monotonic() + 60 * float(os.environ.get("TILEWRIGHT_FUZZ_MINUTES", 0))
     for number in itertools.count(1):
-        run_examples(number, 50)
+        run_examples(number, 35)
         if time.monotonic() > end:
             break

@@ -10,6 +10,7 @@ import pytest
 import tilewright as tw
 from tilewright.library import library_for
 from tilewright.machine import architectures
+from tilewright.ops import native_matmul
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.support.report import table
@@ -54,7 +55,7 @@ def row(target, types, layouts, threads, shape):
     product = library.products[listed.lhs.name + listed.rhs.name + listed.sum.name]
     sizes = Sizes(*map(int, shape.split("x")))
     planner = DensePlanner.of(product, target, listed.out)
-    plan = planner.plan(sizes, *map(LAYOUTS.get, layouts), threads=threads, is_interruptible=True)
+    plan = native_matmul.plan(planner, sizes, *map(LAYOUTS.get, layouts), threads)
     choice, blocks = plan.choice, plan.blocks
     item = map(
         min, (blocks["item_m"], blocks["item_n"], blocks["item_batch"]), (sizes.m, sizes.n, sizes.batch)
@@ -78,9 +79,7 @@ def section(cpu):
     return f"# {cpu}\n{table(HEADER, rows)}\n"
 
 
-@pytest.mark.parametrize(
-    "cpu", [pytest.param(cpu, marks=() if cpu == "znver3" else pytest.mark.slow) for cpu in CPUS]
-)
+@pytest.mark.parametrize("cpu", CPUS)
 def test_the_plans_are_those_of_the_table(cpu):
     if CPUS[cpu] not in architectures.names():
         pytest.skip(f"the library for {CPUS[cpu]} is not built")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -9,11 +10,12 @@ import pytest
 import tilewright as tw
 from quantized_reference import assert_product, exact_operands, random_weights
 from tilewright.compiler.ir import Module, typed
-from tilewright.compiler.linker import Linked
-from tilewright.library import library_for
+from tilewright.compiler.linker import Linked, LinkState
+from tilewright.library import Product, Tile, library_for
 from tilewright.ops.operation import Sizes
 from tilewright.ops.quantized.formats import formats
 from tilewright.ops.quantized.planning import QuantizedPlanner
+from tilewright.support import llvm
 from tools import harness
 from tools.gen import generate
 from tools.harness import Call, machines
@@ -29,7 +31,7 @@ def defined(name):
     return library_for(HOST).constants[name]
 
 
-def calling(target, **functions):
+def callers(target, **functions):
     """A module of functions that each call an entry point, and return its result as a word.
 
     Each is given as the entry point and its arguments, of which those that are None become parameters.
@@ -47,7 +49,11 @@ def calling(target, **functions):
         result = body.call(entry, *passed, *[module.cpu_data()] * (len(form.parameters) - len(passed)))
         widened = result if form.result == module.word else body.value(f"sext i32 {result} to {module.word}")
         body.do(f"ret {module.word} {widened}")
-    return Linked(str(module), target)
+    return str(module)
+
+
+def calling(target, **functions):
+    return Linked(callers(target, **functions), target)
 
 
 def product_of(flags, m=None):
@@ -63,6 +69,13 @@ def run(linked, calls):
         pytest.skip(str(reason))
 
 
+class Family(NamedTuple):
+    name: str
+    target: tw.Target
+    product: Product
+    tiles: list[Tile]
+
+
 def families():
     """The tiles of one product and one instruction set, on the least target that has them."""
     for baseline in baselines():
@@ -76,10 +89,21 @@ def families():
                 target = tw.Target(baseline.arch, abi=baseline.abi, features=tiles[0].features)
                 if QuantizedPlanner.of(format, activations, target).kernels[0].tile not in tiles:
                     continue
-                way = machines.how(target)
-                quick = way == machines.NATIVE and product.rhs.bits == 4 and tiles[0].features
-                name = f"{baseline.library_name}-{isa}-{product.name}-{way.replace(' ', '_')}"
-                yield pytest.param(target, product, tiles, id=name, marks=() if quick else pytest.mark.slow)
+                name = f"{baseline.library_name}-{isa}-{product.name}"
+                yield Family(name, target, product, tiles)
+
+
+def families_to_run():
+    """The sizes reach the same C in each. So an instruction set runs one product, and they take turns."""
+    by_set = {}
+    for family in families():
+        by_set.setdefault((family.target.library_name, family.tiles[0].isa), []).append(family)
+    for turn, choices in enumerate(by_set.values()):
+        way = machines.how(choices[0].target)
+        is_ours = way == machines.NATIVE and choices[0].tiles[0].features
+        for family in choices if is_ours else [choices[turn % len(choices)]]:
+            marks = () if is_ours and family.product.name == "s8u4f32" else pytest.mark.slow
+            yield pytest.param(*family[1:], id=f"{family.name}-{way.replace(' ', '_')}", marks=marks)
 
 
 def stored(b, bits):
@@ -92,7 +116,16 @@ def spaced(matrix, gap):
     return padded[: len(padded) - gap].copy()
 
 
-@pytest.mark.parametrize(("target", "product", "tiles"), list(families()))
+@pytest.mark.slow
+@pytest.mark.parametrize("family", list(families()), ids=lambda family: family.name)
+def test_the_entry_point_selects_the_tiles_of_its_target(family):
+    source = callers(family.target, f=product_of(family.product.code))
+    with llvm.LOCK:
+        selected = LinkState(source, family.target).resolve(inline_tiles=False)
+    assert set(selected) == {tile.name for tile in family.tiles}
+
+
+@pytest.mark.parametrize(("target", "product", "tiles"), list(families_to_run()))
 def test_the_entry_point_takes_any_number_of_rows_and_long_sums(target, product, tiles):
     linked = calling(target, f=product_of(product.code | defined("TW_ACCUMULATE")))
     assert set(linked.tiles) == {tile.name for tile in tiles}
