@@ -96,6 +96,7 @@ TW_INLINE void apply(const pass *pass, tw_index i, tw_index j) {
 }
 
 uint32_t tw_apply_step(const tw_step_tile *tile, uint32_t element, const tw_step *form, const tw_step *step) {
+  if (form->kind == TW_STEP_ON_TILE) return ((tw_tile_function *)step->function)(tile, step->context), element;
   const pass pass = prepare(tile, element, form, step);
   TW_UNROLLED
   for (tw_index i = 0; i < pass.tile.height; ++i) {

@@ -32,6 +32,10 @@ typedef struct {
   tw_index batch, row, column, row_step;
 } tw_step_tile;
 
+// A kind of step for compiled code whose layers share a kernel. Its `function` is read as it runs, and has this type.
+enum { TW_STEP_ON_TILE = -2 };
+typedef void tw_tile_function(const tw_step_tile *, void *context);
+
 // These work in place, and give the element that the values then have.
 uint32_t tw_apply_steps(const tw_step_tile *, uint32_t element, uint32_t flags, const tw_step *steps, tw_index count);
 uint32_t tw_apply_step(const tw_step_tile *, uint32_t element, const tw_step *form, const tw_step *step);

@@ -3,9 +3,9 @@
 import ctypes
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,14 +26,12 @@ from .mlir import Function, Network
 from .module import Module
 from .network.interface import MOST_SIZE
 from .source import Source
-
-if TYPE_CHECKING:
-    from .network.source import NetworkSource
+from .staged_call import StagedCall
 
 # With a prefix, names that C would refuse can run all the same.
 _ANY_NAME = Options(prefix="run_")
-# Of a stage's loops: enough to repay waking Python's threads, and few enough for Ctrl-C to be seen soon.
-_TURNS_WORTH_SHARING, _MOST_TURNS = 1 << 22, 1 << 32
+# Of a stage's loops: enough to repay waking a thread, and few enough for Ctrl-C to be seen soon.
+_TURNS_WORTH_SHARING, _MOST_TURNS = 1 << 17, 1 << 30
 
 
 class Program:
@@ -65,10 +63,31 @@ class Program:
         source = self._source
         if isinstance(source, Source):
             return self._product(source, inputs)
-        values = self.values(inputs)
-        self._run_stages(source, values)
+        return self.prepared(inputs, host.thread_count())()
+
+    def prepared(self, inputs: Sequence[Array], threads: int) -> Callable[[], Any]:
+        """For a network, a call that runs it on the pool. It writes the same result arrays each time."""
+        source, values = self._source, self.values(inputs)
+        assert not isinstance(source, Source)
+        sizes: dict[Term, int] = {symbol: values[symbol.data] for symbol in source.network.symbols}
+        turns = (
+            math.prod([size_at(x, sizes) for x in (*each.out.shape, *each.depth)])
+            for each in source.schedule.stages
+        )
+        parts = [
+            1 if each < _TURNS_WORTH_SHARING else threads * -(-each // _MOST_TURNS // threads)
+            for each in turns
+        ]
+        names = [name for name, _ in source.interface.exports["_dispatch"]]
+        run = StagedCall(self._code[f"{source.interface.symbol}_dispatch"], names, values, parts, threads)
         results = tuple(values[name] for name in source.interface.result_names)
-        return results if len(results) > 1 else results[0]
+
+        def call() -> Any:
+            if run() != DONE:
+                self._source.interface.refuse("its tensors are too large for these sizes")
+            return results if len(results) > 1 else results[0]
+
+        return call
 
     def values(self, inputs: Sequence[Array]) -> dict[str, Any]:
         """For a network, the arguments of its whole function by name, with new results and scratch memory."""
@@ -93,24 +112,6 @@ class Program:
             "scratch": native.aligned_empty(scratch, np.dtype(np.uint8)),
             "cpu_data": _cpu_data(),
         }
-
-    def _run_stages(self, source: "NetworkSource", values: Mapping[str, Any]) -> None:
-        sizes: dict[Term, int] = {symbol: values[symbol.data] for symbol in source.network.symbols}
-        threads = host.thread_count()
-
-        def run_part(stage: int, count: int, id: int) -> None:
-            own = native.aligned_empty((source.own_scratch,), np.dtype(np.uint8))
-            part: dict[str, Any] = {"own_scratch": own, "stage": stage, "id": id, "count": count}
-            if self.bind("_dispatch", {**values, **part})() != DONE:
-                source.interface.refuse("its tensors are too large for these sizes")
-
-        with ThreadPoolExecutor(threads) as pool:
-            for number, stage in enumerate(source.schedule.stages):
-                turns = math.prod([size_at(each, sizes) for each in (*stage.out.shape, *stage.depth)])
-                count = 1 if turns < _TURNS_WORTH_SHARING else threads * -(-turns // _MOST_TURNS // threads)
-                list(
-                    (pool.map if count > 1 else map)(functools.partial(run_part, number, count), range(count))
-                )
 
     def _product(self, source: Source, inputs: Sequence[Array]) -> Array:
         interface, function = source.interface, source.interface.function

@@ -62,7 +62,7 @@ class Module:
             write_whole(folder / f"{name}.stages.txt", "".join(f"{line}\n" for line in self.explanation))
 
     def link(self) -> Linked:
-        return Linked(self.llvm_ir, self.target, quick=self.quick, parts=self._parts, data=self.data)
+        return Linked(self.llvm_ir, self.target, quick=self.quick, parts=self._parts, arrays=self.data)
 
     def load(self, addresses: Mapping[str, int]) -> jit.Code:
         """Into this process, through the disk cache. The caller keeps `data` at these addresses."""

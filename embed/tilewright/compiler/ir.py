@@ -167,6 +167,12 @@ class Body:
         self.do(instruction)
         return ""
 
+    def call_outside(self, name: str, typed_arguments: Sequence[str]) -> None:
+        """Of a function that another module defines, and that returns nothing."""
+        kinds = ", ".join(each.split()[0] for each in typed_arguments)
+        self.module.declare(name, f"declare void @{name}({kinds})")
+        self.do(call(name, typed_arguments))
+
     def struct(self, struct: str, *rows: Mapping[str, Value]) -> str:
         """The address of an array of structs on the stack."""
         members = [member for row in rows for member in self.module.members(struct, row)]

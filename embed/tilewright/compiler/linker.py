@@ -21,10 +21,9 @@ from tilewright.support import lazy, llvm
 from tilewright.support.errors import InputError
 from tilewright.support.files import destination, write_whole
 
-from . import codegen, ir, libcalls, permission, symbols
+from . import codegen, data, ir, libcalls, permission, symbols
 
 CPU_DATA = "tw_cpu_data"
-DATA_ALIGNMENT = 64
 # ukernels/epilogue/steps.h explains these.
 _UNKNOWN_LIST, _LISTS_ARE_KNOWN = "tw_note_unknown_list", "tw_lists_are_known"
 _LISTS = ("tw_apply_steps", "tw_check_steps", _UNKNOWN_LIST)
@@ -125,17 +124,12 @@ class Compiled(abc.ABC):
             write_whole(Path(folder, f"{name}.{suffix}"), content)
 
 
-def _array_definition(name: str, content: bytes) -> str:
-    escaped = content.hex("\\")
-    return f'@{name} = constant [{len(content)} x i8] c"\\{escaped}", align {DATA_ALIGNMENT}'
-
-
 class Linked(Compiled):
     """A module after linking and optimisation. `tiles` names the tiles that were selected.
 
     Its code may need from elsewhere only what the source declares. A source `from_caller` has its loops
-    vectorised, and may also need what it would need without the library. `data` defines constant arrays that
-    the source declares, once all passes have run.
+    vectorised, and may also need what it would need without the library. `parts` and `arrays` define
+    functions and constant arrays that the source declares.
     """
 
     def __init__(
@@ -147,9 +141,9 @@ class Linked(Compiled):
         jit: bool = False,
         from_caller: bool = False,
         parts: Sequence[Part] = (),
-        data: Mapping[str, bytes] | None = None,
+        arrays: Mapping[str, bytes] | None = None,
     ) -> None:
-        self.target, self._source, self._from_caller = target, source, from_caller
+        self.target, self._source, self._from_caller, self._data = target, source, from_caller, arrays or {}
         with llvm.LOCK:
             self._state = state = LinkState(source, target, jit=jit)
             self.tiles = state.resolve(inline_tiles=not target.portable)
@@ -157,15 +151,17 @@ class Linked(Compiled):
             self._parts = {
                 part.function: Linked(part.source, target, quick=part.quick, jit=jit) for part in parts
             }
-            for name, part in self._parts.items():
-                llvm.link_privately(state.module, part._state.module.as_bitcode(), [name])
+            for part in self._parts.values():
+                state.module.link_in(llvm.parse_for(state.module, part._state.module.as_bitcode()))
                 state.pieces |= part._state.pieces
                 self.tiles = tuple(dict.fromkeys((*self.tiles, *part.tiles)))
-            for name, content in (data or {}).items():
-                llvm.link_privately(state.module, _array_definition(name, content), [name])
+            for name in self._parts:
+                state.module.get_function(name).linkage = "internal"
 
     def _for_other_compilers(self) -> binding.ModuleRef:
-        return llvm.parse(codegen.self_describing(str(self._state.module), self.target))
+        return data.defined(
+            llvm.parse(codegen.self_describing(str(self._state.module), self.target)), self._data
+        )
 
     @lazy.attribute
     def llvm_ir(self) -> str:
@@ -180,7 +176,9 @@ class Linked(Compiled):
     @lazy.attribute
     def assembly(self) -> str:
         with llvm.LOCK:
-            code = codegen.emit(self._complete[0], self._state.machine, self.target, text=True)
+            code = codegen.emit(
+                data.defined(self._complete[0], self._data), self._state.machine, self.target, text=True
+            )
         return code.decode(errors="replace")
 
     @property
@@ -193,12 +191,12 @@ class Linked(Compiled):
         with llvm.LOCK:
             module, machine = self._state.module.clone(), self._state.machine
             while True:
-                code = codegen.emit(module, machine, self.target)
+                code = codegen.emit(data.reserved(module, self._data), machine, self.target)
                 undefined = symbols.undefined(code)
                 if not libcalls.supply(module, undefined, self.target, machine):
                     variables = (each.name for each in module.global_variables if each.is_declaration)
                     self._refuse_strays({*undefined, *variables} - self._state.declared)
-                    return module, code
+                    return module, data.filled(code, self._data)
 
     def _refuse_strays(self, strays: set[str]) -> None:
         if strays and self._from_caller:

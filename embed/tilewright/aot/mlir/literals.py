@@ -10,13 +10,10 @@ from tilewright.aot.graph import primitives
 from tilewright.aot.graph.terms import Term, bits_of, bytes_of, constant, is_float
 from tilewright.support.errors import InputError
 
-_OUTSIDE_THE_CODE = re.compile(
-    r"""//[^\n]*+ | "(?:[^"\\\n]++|\\.)*+"?
-    | (?<![\w.%@#!$])dense\s*+<(?P<dense>[^<>]*+)>
-    | \{-\#(?P<resources>[^#]*+(?:\#(?!-\})[^#]*+)*+)(?P<end>\#-\})?""",
-    re.VERBOSE,
+_LANDMARK = re.compile(
+    r"""//[^\n]*+|"(?:[^"\\\n]++|\\.)*+"?|(?<![\w.%@#!$])(?P<dense>dense\s*+<)|(?P<resources>\{-#)"""
 )
-_RESOURCE = re.compile(r'(?<![\w$.-])(?:([\w$.-]++)|"([^"\n]*+)")\s*+:\s*+"0[xX]([^"]*+)"')
+_RESOURCE = re.compile(r'(?<![\w$.-])(?:([\w$.-]++)|"([^"\n]*+)")\s*+:\s*+"0[xX]')
 _NUMBER = re.compile(r"[^\s,\[\]]+")
 _DECIMAL = re.compile(r"-?\d{1,400}(?P<fraction>\.\d*)?(?P<exponent>[eE][-+]?\d+)?", re.ASCII)
 _HEX = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
@@ -31,18 +28,33 @@ class Literals:
         self._text = text
         self._dense: list[slice] = []
         self._resources: dict[str, slice] = {}
-        self.code = _OUTSIDE_THE_CODE.sub(self._take, text)
+        # `find` passes over the data many times faster than a pattern does.
+        code, done, place = [], 0, 0
+        while match := _LANDMARK.search(text, place):
+            place = match.end()
+            if match.lastgroup:
+                ending = ">" if match["dense"] else "#-}"
+                if (end := text.find(ending, place)) < 0:
+                    break
+                code += [
+                    text[done : match.start()],
+                    self._taken(match, end),
+                    "\n" * text.count("\n", match.start(), end),
+                ]
+                done = place = end + len(ending)
+        self.code = "".join([*code, text[done:]])
 
-    def _take(self, match: re.Match[str]) -> str:
-        line_ends = "\n" * self._text.count("\n", *match.span())
-        if match.start("dense") >= 0:
-            self._dense.append(slice(*match.span("dense")))
-            return f"dense<{len(self._dense) - 1}>{line_ends}"
-        if match.start("resources") < 0:
-            return match[0]
-        for found in _RESOURCE.finditer(self._text, *match.span("resources")):
-            self._resources[found[1] or found[2]] = slice(found.start(3) + _ALIGNMENT_DIGITS, found.end(3))
-        return line_ends + ("" if match["end"] else "{-#")
+    def _taken(self, match: re.Match[str], end: int) -> str:
+        place = match.end()
+        if match["dense"]:
+            self._dense.append(slice(place, end))
+            return f"dense<{len(self._dense) - 1}>"
+        while (found := _RESOURCE.search(self._text, place, end)) and (
+            place := self._text.find('"', found.end(), end)
+        ) >= 0:
+            self._resources[found[1] or found[2]] = slice(found.end() + _ALIGNMENT_DIGITS, place)
+            place += 1
+        return ""
 
     def dense(self, number: int, shape: Sequence[int], type: str) -> Any:
         """A term if all elements are one number, and else an array."""

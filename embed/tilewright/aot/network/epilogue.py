@@ -1,6 +1,7 @@
-"""Writes the elementwise operations after a product as one step, whose function is inlined into the tile."""
+"""Writes the elementwise operations after a product as one step, with a function of its own."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tilewright.aot.graph.scalars import apply, cast
@@ -43,42 +44,78 @@ class Epilogue:
         self.steps = () if self._value == stage.sums else (Step(_FUNCTION),)
 
     def members(self, frame: Frame, kernels: Iterable[Kernel]) -> dict[str, ir.Value]:
-        """Those of a problem. This defines the function, for the vectors of these kernels."""
+        """Those of a problem. This defines the step's function, for the vectors of these kernels."""
         if not self.steps:
             return {}
-        body, word = frame.body, frame.body.word
-        passed: dict[Any, str] = {each: f"ptr {frame.addresses[each]}" for each in buffers_in(self._value)}
-        passed |= {each: f"{word} {frame.sizes[each]}" for each in frame.symbols}
-        context = body.slot(f"[{len(passed)} x {word}]")
-        size = frame.module.target.pointer_bits // 8
-        for number, each in enumerate(passed.values()):
-            body.do(f"store {each}, ptr {body.offset(context, number * size)}")
-
-        step = frame.module.function(
-            f"internal void {_FUNCTION}", ["ptr %values", f"{word} %count", "ptr %input"], "alwaysinline"
-        )
-        known: dict[Any, Value] = {}
-        start = step.member("tw_step_input", "%input", "context")
-        for number, (key, each) in enumerate(passed.items()):
-            loaded = step.value(f"load {each.split()[0]}, ptr {step.offset(start, number * size)}")
-            known[key] = size_value(step, loaded) if key in frame.sizes else Value(loaded, INDEX)
-        for loop, name in zip(self.stage.loops, ("batch", "row", "column"), strict=True):
-            known[loop] = size_value(step, step.member("tw_step_input", "%input", name))
-        known.pop(0, None)
+        parameters = ["ptr %values", f"{frame.body.word} %count", "ptr %input"]
+        step = frame.module.function(f"internal void {_FUNCTION}", parameters, "alwaysinline")
+        given = functools.partial(step.member, "tw_step_input", "%input")
+        context, known = self._context(frame, step, given("context"))
+        place = [*map(given, ("batch", "row", "column"))]
         widths = sorted({kernel.tile.epilogue_lanes for kernel in kernels})
         for lanes in widths:
-            is_it = step.compare("eq", step.member("tw_step_input", "%input", "lanes"), lanes)
-            with step.when(is_it if len(widths) > 1 else "true"):
-                self._write(step, known, lanes)
+            with step.when(step.compare("eq", given("lanes"), lanes) if len(widths) > 1 else "true"):
+                self._write(step, known, "%values", place, lanes, "%count")
         step.do("ret void")
-        return {"epilogue.steps": body.struct("tw_step", {"context": context}), "epilogue.step_count": 1}
+        return {
+            "epilogue.steps": frame.body.struct("tw_step", {"context": context}),
+            "epilogue.step_count": 1,
+        }
 
-    def _write(self, step: ir.Body, known: dict[Any, Value], lanes: int) -> None:
-        sums, count = self.stage.sums, variable("count", INDEX)
+    def on_tile(self, frame: Frame, kernel: Kernel) -> tuple[str, str]:
+        """A tw_tile_function, and its context."""
+        body = frame.module.function(
+            f"internal void {_FUNCTION}", ["ptr noalias %tile", "ptr noalias %context"]
+        )
+        context, known = self._context(frame, body, "%context")
+        names = "values", "width", "rows", "columns", "batch", "row", "column"
+        values, width, rows, columns, batch, row, column = (
+            body.member("tw_step_tile", "%tile", x) for x in names
+        )
+        lanes, size = kernel.tile.epilogue_lanes, self.stage.product.sum.size
+        vectors = body.value(f"udiv {body.word} {body.arithmetic('add', columns, lanes - 1)}, {lanes}")
+        # Down the columns, so that a bias is loaded once for each.
+        with body.when("true" if self.steps else "false"), body.loop(vectors) as vector:
+            first = body.product(vector, lanes)
+            count = body.value(f"sub {body.word} {columns}, {first}")
+            with body.loop(rows) as down:
+                address = body.offset(
+                    values, body.product(body.arithmetic("add", body.product(down, width), first), size)
+                )
+                place = batch, body.arithmetic("add", row, down), body.arithmetic("add", column, first)
+                self._write(body, known, address, place, lanes, count)
+        body.do("ret void")
+        return _FUNCTION, context
+
+    def _context(self, frame: Frame, step: ir.Body, received: str) -> tuple[str, dict[Any, Value]]:
+        """Hands the step the addresses and the sizes. Gives their place, and their values in the step."""
+        body, size = frame.body, frame.module.target.pointer_bits // 8
+        passed: dict[Any, str] = {each: f"ptr {frame.addresses[each]}" for each in buffers_in(self._value)}
+        passed |= {each: f"{body.word} {frame.sizes[each]}" for each in frame.symbols}
+        context, known = body.slot(f"[{len(passed)} x {body.word}]"), {}
+        for number, (key, each) in enumerate(passed.items()):
+            body.do(f"store {each}, ptr {body.offset(context, number * size)}")
+            loaded = step.value(f"load {each.split()[0]}, ptr {step.offset(received, number * size)}")
+            known[key] = size_value(step, loaded) if key in frame.sizes else Value(loaded, INDEX)
+        return context, known
+
+    def _write(
+        self,
+        step: ir.Body,
+        known: dict[Any, Value],
+        values: str,
+        place: Sequence[ir.Value],
+        lanes: int,
+        count: str,
+    ) -> None:
+        """On the vector at `values`, which lies at this batch, row and column."""
+        sums, used = self.stage.sums, variable("count", INDEX)
         kind, align = kind_of(sums.type, lanes), f"align {bits_of(sums.type) // 8}"
         given = {
-            sums: Value(step.value(f"load {kind}, ptr %values, {align}"), sums.type, lanes),
-            count: size_value(step, "%count"),
+            x: size_value(step, str(at)) for x, at in zip(self.stage.loops, place, strict=True) if x != 0
         }
-        writer = Writer(step, known | given, self.stage.loops[2], lanes, count)
-        step.do(f"store {writer.spread(writer.value(self._value), lanes)}, ptr %values, {align}")
+        given[sums] = Value(step.value(f"load {kind}, ptr {values}, {align}"), sums.type, lanes)
+        writer = Writer(
+            step, known | given | {used: size_value(step, count)}, self.stage.loops[2], lanes, used
+        )
+        step.do(f"store {writer.spread(writer.value(self._value), lanes)}, ptr {values}, {align}")

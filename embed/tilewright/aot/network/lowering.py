@@ -129,13 +129,16 @@ class Lowering:
 
     def operand(self, term: Term, loops: Sequence[Term], is_weights: bool = False) -> Strided:
         """Where it lies, or else in a copy. Constant weights get a buffer that has an axis for each loop."""
-        if is_known(term, loops) and (is_weights or not strided(term, loops)):
-            buffer = self.constant(arrays.evaluate(term, loops), type_of(term))
-        elif found := strided(term, loops):
+        is_constant, found = is_known(term, loops), strided(term, loops)
+        if found and not (is_constant and is_weights):
             return found
-        else:
-            buffer = self.stored(term, loops)
-        return Strided(buffer, 0, tuple(indices.multiply(*buffer.shape[x + 1 :]) for x in range(len(loops))))
+        buffer = (
+            self.constant(arrays.evaluate(term, loops), type_of(term))
+            if is_constant
+            else self.stored(term, loops)
+        )
+        strides = tuple(indices.multiply(*buffer.shape[axis + 1 :]) for axis in range(len(loops)))
+        return Strided(buffer, 0, strides, is_constant and is_weights)
 
     def _node(
         self,

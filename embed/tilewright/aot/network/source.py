@@ -10,7 +10,8 @@ from tilewright.aot.graph.function import shape_text
 from tilewright.aot.graph.tensors import Buffer, Node
 from tilewright.aot.graph.terms import Term, bytes_of
 from tilewright.compiler import ir
-from tilewright.compiler.linker import DATA_ALIGNMENT, Part
+from tilewright.compiler.data import ALIGNMENT
+from tilewright.compiler.linker import Part
 from tilewright.library import GENERIC
 from tilewright.ops.dense.emitter import BAD_SIZE, DONE, NO_SCRATCH
 from tilewright.ops.dense.planning import why_generic
@@ -18,13 +19,15 @@ from tilewright.support.errors import InputError
 
 from . import explanation
 from . import frame as frames
+from .convolution_code import ConvolutionCode
 from .frame import Frame, size_value
 from .interface import MOST_SIZE, NetworkInterface
 from .loops import Loops
+from .matmul_code import MatmulCode, shared_kernels
 from .schedule import schedule
 from .stages import Convolution, Matmul, Tiled
 from .term_ir import Writer
-from .tiled import ConvolutionCode, MatmulCode, TiledCode
+from .tiled import TiledCode
 from .weights import Weights
 
 
@@ -47,11 +50,12 @@ class NetworkSource:
         self._weights, self._weights_name = Weights(interface.target), f"{interface.symbol}.weights"
         self._check_static_sizes()
         self._parts: dict[str, Part] = {}
+        self._shared = shared_kernels(self.schedule.stages, interface.target, interface.symbol)
         self.calls = [*map(self._call, self.schedule.stages)]
-        self.parts = [*self._parts.values()]
+        self.parts = [*self._parts.values(), *dict.fromkeys(each.part for each in self._shared.values())]
         self.data = {self._weights_name: bytes(self._weights)} if self._weights.size else {}
         most = max((call.tiled.scratch for call in self.calls if call.tiled), default=0)
-        self.own_scratch = most and most + DATA_ALIGNMENT
+        self.own_scratch = most and most + ALIGNMENT
         self.notes = [*dict.fromkeys(self._notes())]
         self._write_sizing()
         self._write_dispatch()
@@ -83,7 +87,7 @@ class NetworkSource:
         tiled: TiledCode | None = None
         try:
             if isinstance(stage, Matmul):
-                tiled = MatmulCode(frame, stage, self._weights)
+                tiled = MatmulCode(frame, stage, self._weights, self._shared.get(stage))
             elif isinstance(stage, Convolution):
                 tiled = ConvolutionCode(frame, stage, self._weights)
             elif stage.out.count != 0:
@@ -93,7 +97,10 @@ class NetworkSource:
         frame.body.do("ret void")
         text, name = str(frame.module), f"{self.interface.symbol}.stage{len(self._parts)}"
         part = self._parts.setdefault(
-            text, Part(text.replace(frames.NAME, name), name, bool(tiled and tiled.is_quick))
+            text,
+            Part(
+                text.replace(frames.NAME, name), name, quick=tiled is not None and stage not in self._shared
+            ),
         )
 
         def passed(buffer: Buffer) -> Buffer | int:
@@ -150,8 +157,8 @@ class NetworkSource:
         for slot in self.schedule.slots:
             offsets |= dict.fromkeys(slot, end)
             largest = functools.reduce(functools.partial(_greater, body), (sizes[each] for each in slot))
-            end = _rounded_down(body, checked("add", checked("add", end, largest), DATA_ALIGNMENT - 1))
-        total = checked("add", end, self.own_scratch + DATA_ALIGNMENT * bool(self.schedule.slots))
+            end = _rounded_down(body, checked("add", checked("add", end, largest), ALIGNMENT - 1))
+        total = checked("add", end, self.own_scratch + ALIGNMENT * bool(self.schedule.slots))
         if isinstance(total, int) and total >> self.interface.target.pointer_bits - 1:
             self.interface.refuse(
                 f"its scratch memory would take {total} bytes, which the target cannot address"
@@ -188,7 +195,7 @@ class NetworkSource:
             strict=True,
         )
         if self.data:
-            array = f"[{self._weights.size} x i8], align {DATA_ALIGNMENT}"
+            array = f"[{self._weights.size} x i8], align {ALIGNMENT}"
             self.module.declare(self._weights_name, f"@{self._weights_name} = external constant {array}")
         weights = f"@{self._weights_name}" if self.data else "null"
         cpu = body.value("load i64, ptr %cpu_data") if interface.target.portable else 0
@@ -204,9 +211,7 @@ class NetworkSource:
                     f"ptr {body.offset(weights, x) if isinstance(x, int) else addresses[x]}"
                     for x in call.passed
                 ]
-                kinds = ", ".join(each.split()[0] for each in passed + rest)
-                self.module.declare(call.function, f"declare void @{call.function}({kinds})")
-                body.do(ir.call(call.function, passed + rest))
+                body.call_outside(call.function, passed + rest)
         body.do(f"ret i32 {DONE}")
 
     def _write_whole(self) -> None:
@@ -237,13 +242,9 @@ def _greater(body: ir.Body, a: ir.Value, b: ir.Value) -> ir.Value:
 
 
 def _rounded_down(body: ir.Body, size: ir.Value) -> ir.Value:
-    return (
-        size & -DATA_ALIGNMENT
-        if isinstance(size, int)
-        else body.value(f"and {body.word} {size}, {-DATA_ALIGNMENT}")
-    )
+    return size & -ALIGNMENT if isinstance(size, int) else body.value(f"and {body.word} {size}, {-ALIGNMENT}")
 
 
 def _aligned(body: ir.Body, address: str) -> str:
     negated = body.value(f"sub {body.word} 0, {body.value(f'ptrtoint ptr {address} to {body.word}')}")
-    return body.offset(address, body.arithmetic("urem", negated, DATA_ALIGNMENT))
+    return body.offset(address, body.arithmetic("urem", negated, ALIGNMENT))

@@ -20,6 +20,8 @@ class Strided(NamedTuple):
     buffer: Buffer
     start: Term
     strides: Shape
+    # Its buffer is then a constant of its own, with just these axes, so its code may choose the layout.
+    is_weights: bool = False
 
 
 @dataclass(eq=False, kw_only=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.aot.graph import primitives
 from tilewright.aot.graph.tensors import Buffer
-from tilewright.compiler.linker import DATA_ALIGNMENT
+from tilewright.compiler.data import ALIGNMENT
 from tilewright.library import Element
 from tilewright.machine.target import Target
 from tilewright.runtime.dtypes import dtype_of
@@ -38,7 +38,7 @@ class Weights:
             key = piece.size, hashlib.sha256(piece.data).digest()
             if key not in self._offsets:
                 self._offsets[key] = self.size
-                self._pieces += [piece, bytes(-piece.size % DATA_ALIGNMENT)]
+                self._pieces += [piece, bytes(-piece.size % ALIGNMENT)]
                 self.size += piece.size + len(self._pieces[-1])
             offsets.append(self._offsets[key])
         return offsets

@@ -31,6 +31,9 @@ class Step(NamedTuple):
         return self.name.startswith("@")
 
 
+# It calls the function that its tw_step has at run time, on a whole tile.
+ON_TILE = Step("on a tile")
+
 # The names of the flagged steps, and the list.
 Steps = Iterable[str | Step]
 
@@ -108,7 +111,8 @@ def rows(steps: Sequence[Step], library: Library) -> list[dict[str, ir.Value]]:
     """The members of each tw_step that its form fixes."""
     found: list[dict[str, ir.Value]] = []
     for step in steps:
-        kind = library.constants["TW_STEP_CALL"] if step.is_call else library.steps[step.name]["code"]
+        own = "TW_STEP_CALL" if step.is_call else "TW_STEP_ON_TILE" if step == ON_TILE else None
+        kind = library.constants[own] if own else library.steps[step.name]["code"]
         found.append(row := {"kind": kind, **({"function": step.name} if step.is_call else {})})
         for number, (per, element) in enumerate(step.operands):
             row |= operand_members(number, {"per": PER.index(per) + 1, "type": element.code})
