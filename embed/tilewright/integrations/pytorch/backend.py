@@ -87,8 +87,11 @@ def convert(program: ExportedProgram, **options: Any) -> ExportedProgram:
     # The signatures of inner modules name nodes that may be fused away.
     root, *inner = program.module_call_graph
     calls = [copy.copy(root), *(ModuleCallEntry(each.fqn) for each in inner)]
-    with module._set_replace_hook(signature.get_replace_hook()):
-        _rewrite(graph, {node for node, spec in inputs if spec.kind != InputKind.USER_INPUT}, chosen)
+    _rewrite(graph, {node for node, spec in inputs if spec.kind != InputKind.USER_INPUT}, chosen)
+    results: Any = graph.output_node().args[0]
+    for result, output in zip(results, signature.output_specs, strict=True):
+        if isinstance(result, Node):
+            output.arg.name = result.name
     module.recompile()
     return ExportedProgram(
         module,
