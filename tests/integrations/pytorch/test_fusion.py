@@ -188,14 +188,17 @@ def share_one_result(m, x):
             lambda m, x: m.a(F.pad(x, (1, 1), value=2.0)) + m.a(F.pad(x, (3, -1))).exp(),
             {"convolution + add": 1, "convolution": 1},
         ),
-        (lambda m, x: m.norm(m.a(x).relu()), {"convolution + relu": 1}),
+        (lambda m, x: m.norm(F.relu6(m.a(x))), {"convolution + clamp": 1}),
         (lambda m, x: m.b(m.a(x[:0])), {"convolution": 2}),
         (lambda m, x: F.conv2d(x, m.a.weight[..., :2], padding="same", dilation=(2, 1)), {"convolution": 1}),
         (
             lambda m, x: F.conv2d(x, m.a.weight[:, :4].tanh(), stride=(2, 1), groups=2),
             {"convolution, on weights that are no parameters and so are packed in each call": 1},
         ),
-        (lambda m, x: m.b(m.a(y := m.b(x)) + y), {"convolution": 2, "convolution + add": 1}),
+        (
+            lambda m, x: m.b(F.hardtanh(m.a(y := m.b(x))) + y),
+            {"convolution": 2, "convolution + clamp + add": 1},
+        ),
         (share_one_result, {"convolution": 2}),
     ],
 )

@@ -80,7 +80,9 @@ class Linear(Layer):
         out = (
             None if self.gives_array else empty_in(range(x.ndim), (*x.shape[:-1], rhs.shape[1]), self._dtype)
         )
-        return matmul(x, rhs, bias=bias, epilogue=steps, out=out, threads=self._threads)
+        return matmul(
+            x, rhs, bias=bias, clamp=self._steps.clamp, epilogue=steps, out=out, threads=self._threads
+        )
 
 
 class Convolution(Layer):
@@ -129,6 +131,7 @@ class Convolution(Layer):
             dilation=self._dilation,
             groups=self._groups,
             bias=bias,
+            clamp=self._steps.clamp,
             epilogue=steps,
             out=None if result is None else _channels_last(result, rank),
             threads=self._threads,
@@ -144,7 +147,7 @@ class Convolution(Layer):
 
         def run(x: Any, packed: packing.Packed, *operands: Any) -> Any:
             epilogue = steps.on(operands) if operands else listed
-            result = convolve(x, packed[0], *fixed, packed[1], None, None, None, epilogue)
+            result = convolve(x, packed[0], *fixed, packed[1], None, None, steps.clamp, epilogue)
             return self.run(x, packed, *operands) if result is None else result
 
         return run

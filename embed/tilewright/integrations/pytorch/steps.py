@@ -19,6 +19,10 @@ def as_text(steps: Sequence[Step]) -> tuple[str, list[Any]]:
 class Steps:
     def __init__(self, text: str) -> None:
         steps = [step.split(":") for step in text.split(",") if step]
+        # The kernels' own clamp, which comes before their list, is quicker than a listed one.
+        self.clamp = None
+        if steps and steps[0][0] == "clamp" and len(steps[0]) == 3:
+            self.clamp = tuple(map(float, steps.pop(0)[1:]))
         self.listed: Sequence[Step] = tuple(
             (name, *(None if word == _TENSOR else float(word) for word in words)) for name, *words in steps
         )
