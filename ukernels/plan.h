@@ -131,6 +131,13 @@ TW_INLINE tw_index tw_threads_for(const tw_core *core, tw_index cycles, tw_index
   return cycles < 2 * core->thread_cycles ? 1 : tw_min(most, tw_quotient(cycles, core->thread_cycles));
 }
 
+// Nothing prefetches the start of an item, so a short job takes fewer.
+TW_INLINE tw_index tw_items_per_thread(const tw_core *core, tw_index cycles, tw_index threads) {
+  enum { WAKINGS_PER_ITEM = 16 };
+  const tw_index paid_for = tw_quotient(tw_quotient(cycles, threads), WAKINGS_PER_ITEM * core->thread_cycles);
+  return tw_min(tw_max(paid_for, 1), TW_ITEMS_PER_THREAD);
+}
+
 // Moves factors of two from the `parts` of the longer side to the shorter one, until the pieces are about square.
 TW_INLINE tw_index tw_parts_of_shorter(uint64_t longer, uint64_t shorter, tw_index parts) {
   tw_index others = 1;
@@ -178,9 +185,10 @@ TW_INLINE void tw_split(tw_plan *plan, const tw_request *request, const tw_core 
 
   const tw_index strips = tw_ceil_div(n, grain.nc);
   if (threads > 1) {
-    const tw_index free_items =
-        tw_min(batch, TW_ITEMS_PER_THREAD * threads) * tw_min(strips, TW_ITEMS_PER_THREAD * threads);
-    items = tw_round_up(tw_max(items, tw_min(TW_ITEMS_PER_THREAD * threads, free_items)), threads);
+    // A batch, or rows in several parts, may need more to come out even.
+    const bool is_whole = batch == 1 && m <= grain.most_m;
+    const tw_index most = threads * (is_whole ? tw_items_per_thread(core, plan->cycles, threads) : TW_ITEMS_PER_THREAD);
+    items = tw_round_up(tw_max(items, tw_min(most, tw_min(batch, most) * tw_min(strips, most))), threads);
   }
   tw_index down = tw_ceil_div(m, grain.most_m);
   const tw_index groups = tw_min(batch, tw_ceil_div(items, down));

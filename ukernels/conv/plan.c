@@ -181,11 +181,11 @@ TW_INLINE tw_index lay_out_scratch(tw_conv_blocks *blocks, subject s) {
 // Whether each thread should take a band of the one image, with all the filters. In the next layer it then reads
 // what it wrote itself, which is worth more than reading only its part of a small filter.
 TW_INLINE bool splits_by_pixels(const tw_request *product, tw_index threads, subject s) {
-  enum { FEWEST_TILES = 8 };
+  enum { FEWEST_TILES = 6, FILTER_TO_IMAGES = 4 };
   const tw_conv_layer *layer = s.layer;
   const uint64_t pixel_bytes = tw_times(layer->channels, s.facts->lhs_size) + tw_times(product->n, s.facts->out_size);
   return threads > 1 && product->batch == 1 && tw_quotient(product->m, FEWEST_TILES * s.kernel->m0) >= threads &&
-         (uint64_t)tw_group_bytes(s.kernel, layer) <= tw_times(product->m, pixel_bytes);
+         (uint64_t)tw_group_bytes(s.kernel, layer) <= FILTER_TO_IMAGES * tw_times(product->m, pixel_bytes);
 }
 
 // The pixels are the rows of a product, and the images and groups are its batch.

@@ -75,8 +75,10 @@ void tw_plan_depthwise(tw_conv_plan *plan, const tw_conv_request *request, const
   const tw_index threads = tw_threads_for(facts->core, plan->cycles, request->threads);
   const tw_index for_interrupts =
       request->is_interruptible ? tw_ceil_div(plan->cycles, TW_MOST_ITEM_CYCLES / SLOWEST_FACTOR) : 1;
-  const tw_index wanted = tw_max(threads > 1 ? TW_ITEMS_PER_THREAD * threads : 1, for_interrupts);
-  const tw_index bands = tw_ceil_div(wanted, tw_conv_item_count(layer, &plan->blocks));
+  const tw_index blocks = tw_conv_item_count(layer, &plan->blocks);
+  // Other counts of blocks need more items to come out even.
+  const tw_index each = blocks == 1 ? tw_items_per_thread(facts->core, plan->cycles, threads) : TW_ITEMS_PER_THREAD;
+  const tw_index bands = tw_ceil_div(tw_max(threads > 1 ? each * threads : 1, for_interrupts), blocks);
   plan->blocks.rows = tw_ceil_div(layer->y.outputs, bands);
   plan->items = tw_conv_item_count(layer, &plan->blocks);
   plan->threads = tw_min(threads, plan->items);

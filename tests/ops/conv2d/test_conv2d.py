@@ -72,6 +72,15 @@ def test_older_cpus_and_their_cores(cpu):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float16, marks=pytest.mark.slow)])
+def test_an_image_in_three_planes(dtype):
+    for width in (3, 4, 11):
+        x, w = Layer((1, 5, width, 3), (3, 3, 3, 32), padding=SAME).operands(dtype)
+        planes = guarded(np.ascontiguousarray(x.transpose(0, 3, 1, 2)), at="end").transpose(0, 2, 3, 1)
+        found = tw.conv2d(planes, tw.pack_filter(w), padding=1)
+        assert_same(found, reference(x, w, padding=SAME).astype(np.float32))
+
+
 def test_any_strides():
     packed, planes = tw.pack_filter(W), np.ascontiguousarray(X.transpose(0, 3, 1, 2))
     assert_same(tw.conv2d(planes.transpose(0, 2, 3, 1), packed, padding=1), SUMS)
