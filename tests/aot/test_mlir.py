@@ -1,5 +1,6 @@
 """What the MLIR front end understands, and how it refuses the rest."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -8,8 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from checkouts import ROOT
+from networks import Writer, small_cnn
 from tilewright.aot import mlir
+from tilewright.aot.graph import arrays, indices
 from tilewright.aot.mlir.named import PRODUCTS
+from tilewright.aot.network.schedule import schedule
+from tilewright.machine.target import Target
 from tilewright.support.errors import InputError
 
 EXAMPLE = ROOT / "examples" / "matmul.mlir"
@@ -245,5 +250,97 @@ TOKENS = re.findall(r"[\w%@#.]+|->|\s+|.", FILLED)
 def test_damaged_text_parses_or_gets_one_line(start, length, replacement):
     try:
         assert mlir.parse("".join([*TOKENS[:start], replacement, *TOKENS[start + length :]]), "in.mlir")
+    except InputError as error:
+        assert re.fullmatch(r"in\.mlir:.+", str(error))
+
+
+def constant(literal, type, resources=""):
+    """The values of a constant."""
+    text = f"func.func @f() -> tensor<{type}> {{\n%c = arith.constant {literal} : tensor<{type}>\n"
+    (network,) = mlir.parse(f"{text}return %c : tensor<{type}>\n}}\n{resources}", "in.mlir")
+    (result,) = network.results
+    return arrays.evaluate(result.element, indices.loops_over(result.shape)).tolist()
+
+
+def resource(data):
+    return (
+        f'{{-#\n dialect_resources: {{ builtin: {{\n a.b: "0x04000000", "w 1": "0x04000000{data}" }} }}\n#-}}'
+    )
+
+
+@pytest.mark.parametrize(
+    ("literal", "type", "values"),
+    [
+        ("dense<[[1.5, -2.0e+00],\n [0x7F800000, 3]]>", "2x2xf32", [[1.5, -2], [math.inf, 3]]),
+        ("dense<[0x3FC0, 1.001]>", "2xbf16", [1.5, 1]),
+        ("dense<[255, -128]>", "2xi8", [-1, -128]),
+        ("dense<[true, false]>", "2xi1", [True, False]),
+        ('dense<"0x05">', "3xi1", [True, False, True]),
+        ('dense<"0x0000C03F000000c0">', "2xf32", [1.5, -2]),
+        ('dense<"0x003E">', "3xf16", [1.5] * 3),
+        ('dense<"0x0F07">', "2xi4", [-1, 7]),
+        ("dense<>", "0x3xf32", []),
+        ('dense_resource<"w 1">', "2xi16", [1, -2]),
+    ],
+)
+def test_constants(literal, type, values):
+    assert constant(literal, type, resource("0100FEFF")) == values
+
+
+@pytest.mark.parametrize(
+    ("literal", "type", "message"),
+    [
+        ("dense<[[1, 2, 3], [4]]>", "2x2xi8", "does not have the shape of its type"),
+        ("dense<[1]>", "99999999999x99999999xi8", "does not have the shape of its type"),
+        ("dense<[1, 256]>", "2xi8", "256 is not a value of i8"),
+        ("dense<[1, x]>", "2xf32", "x is not a value of f32"),
+        ('dense<"0x0000C03F00">', "2xf32", "has 5 bytes of data, and its type needs 8"),
+        ('dense<"0x0G">', "2xi8", "not pairs of hexadecimal digits"),
+        ('dense_resource<"w 1">', "3xi16", "has 4 bytes of data, and its type needs 6"),
+        (
+            "dense_resource<__elided__>",
+            "2xi16",
+            "does not hold the resource __elided__; export it with its weights",
+        ),
+        ("dense<1>", "?xi8", "a constant has no dynamic sizes"),
+    ],
+)
+def test_bad_constants(literal, type, message):
+    with pytest.raises(InputError, match=f"in.mlir:2: .*{message}"):
+        constant(literal, type, resource("0100FEFF"))
+
+
+@pytest.mark.parametrize(
+    ("operation", "advice"),
+    [
+        ("torch.aten.mm", "torch-backend-to-linalg-on-tensors-backend-pipeline"),
+        ("hal.tensor.import", "from before IREE's own passes"),
+        ("func.call", "inline the calls"),
+        ("math.sin", "do it outside and pass its result in"),
+    ],
+)
+def test_advice_fits_the_operation(operation, advice):
+    with pytest.raises(
+        InputError, match=f"in.mlir:2: the operation {operation} is not supported; .*{advice}"
+    ):
+        mlir.parse(square("matmul").replace("linalg.matmul", operation), "in.mlir")
+
+
+def test_a_guard_that_a_product_cannot_check_makes_a_network():
+    (function,) = mlir.parse(FILLED.replace("(%m, %n)", "(%n, %m)"))
+    with pytest.raises(InputError, match="10: axis 1 of %b is 3 and must be 2"):
+        function.sizes([(2, 8), (8, 3)])
+
+
+WRITER = Writer()
+LAYERS = re.findall(r'"0x\w+"|[\w%@#.]+|->|\s+|.', WRITER.text(small_cnn(WRITER)))
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, len(LAYERS) - 1), st.integers(0, 2), st.sampled_from(LAYERS))
+def test_a_damaged_network_is_scheduled_or_gets_one_line(start, length, replacement):
+    try:
+        (network,) = mlir.parse("".join([*LAYERS[:start], replacement, *LAYERS[start + length :]]), "in.mlir")
+        assert schedule(network, Target.host()).stages
     except InputError as error:
         assert re.fullmatch(r"in\.mlir:.+", str(error))

@@ -32,7 +32,7 @@ typedef struct {
   tw_index batch, row, column, row_step;
 } tw_step_tile;
 
-// A kind of step for compiled code whose layers share a kernel. Its `function` is read as it runs, and has this type.
+// A kind of step for compiled code that is not to be inlined. Its `function` is read as it runs, and has this type.
 enum { TW_STEP_ON_TILE = -2 };
 typedef void tw_tile_function(const tw_step_tile *, void *context);
 

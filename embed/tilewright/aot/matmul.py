@@ -1,6 +1,6 @@
 """The C functions of a matmul: their parameters, as the emitter takes them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tilewright.compiler.ir import Body, Value
 from tilewright.library import GENERIC
@@ -81,6 +81,10 @@ class MatmulSource(ProblemSource):
         sizing.do(f"ret {body.word} {size}")
         if interface.options.prepacked:
             self._write_packing()
+
+    def explanation(self) -> Iterator[str]:
+        yield from super().explanation()
+        yield f"  tile: {', '.join(dict.fromkeys(case.kernel.tile.name for case in self.emitter.cases))}"
 
     def _write_packing(self) -> None:
         body, sizes = self.export("_packed_rhs_size", self.interface.word), self._sizes("BNK")

@@ -21,7 +21,7 @@ _BY_DIALECT = {
     "ml_program": "make the weights constants or arguments",
     "func": "inline the calls first, as with iree-opt --inline",
     "linalg": "write it as a linalg.generic, as iree-opt --linalg-generalize-named-ops does for most",
-    **dict.fromkeys(("arith", "math"), "write it with the operations that docs/mlir.md lists"),
+    **dict.fromkeys(("arith", "math"), "do it outside and pass its result in, or use those in docs/mlir.md"),
 }
 
 

@@ -261,6 +261,18 @@ def _index(text: _Text) -> list[Any]:
     return [text.parser.parse_type()]
 
 
+def _affine(text: _Text) -> list[Any]:
+    parser = text.parser
+    text.details["map"] = parser.parse_attribute()
+    with parser.in_parens():
+        text.values()
+    if parser.parse_optional_punctuation("["):
+        text.values()
+        parser.parse_punctuation("]")
+    parser.parse_optional_attr_dict()
+    return [builtin.IndexType()]
+
+
 def _assert(text: _Text) -> list[Any]:
     text.one()
     text.parser.parse_punctuation(",")
@@ -349,10 +361,12 @@ def _concat(text: _Text) -> list[Any]:
 
 FUNCTIONS = ("func.func", "util.func")
 RETURNS = ("func.return", "util.return")
+AFFINE = ("affine.apply", "affine.min", "affine.max")
 YIELDS = ("linalg.yield", "tensor.yield")
 _SYNTAX: dict[str, Callable[[_Text], list[Any]]] = {
     **dict.fromkeys(FUNCTIONS, _function),
     **dict.fromkeys(RETURNS + YIELDS, _terminator),
+    **dict.fromkeys(AFFINE, _affine),
     "arith.constant": _constant,
     "linalg.index": _index,
     "cf.assert": _assert,

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.dialects import builtin
-from xdsl.ir import affine
 
 from tilewright.aot.graph import indices
 from tilewright.aot.graph.scalars import any_of, apply, are_within, cast, compare, substituted
@@ -15,6 +14,7 @@ from tilewright.aot.graph.terms import INDEX, Expr, Term, constant, is_float, op
 from tilewright.support.errors import InputError
 
 from . import named, scalar_ops
+from .affine_maps import results_of
 from .builder import written_out
 from .grammar import Op
 from .literals import Literals
@@ -33,18 +33,6 @@ def _axis(name: str) -> Expr:
 
 def _numbered(count: int) -> tuple[Term, ...]:
     return tuple(_axis(f"d{number}") for number in range(count))
-
-
-def _affine(expression: affine.AffineExpr, axes: Sequence[Term]) -> Term:
-    if isinstance(expression, affine.AffineDimExpr):
-        return axes[expression.position]
-    if isinstance(expression, affine.AffineConstantExpr):
-        return constant(INDEX, expression.value)
-    kinds = affine.AffineBinaryOpKind
-    if not isinstance(expression, affine.AffineBinaryOpExpr) or expression.kind not in (kinds.Add, kinds.Mul):
-        raise InputError(f"{expression} is not supported in a map; an index is a sum of loops times numbers")
-    combine = indices.add if expression.kind == kinds.Add else indices.multiply
-    return combine(_affine(expression.lhs, axes), _affine(expression.rhs, axes))
 
 
 class Structured:
@@ -108,9 +96,9 @@ class Structured:
         if not are_maps or len(maps) != len(self.operands):
             raise InputError(f"indexing_maps must be a list of {len(self.operands)} affine maps")
         self.order = _numbered(min(maps.data[0].data.num_dims, RANK_LIMIT)) if axes is None else axes
-        if any(each.data.num_dims != len(self.order) for each in maps):
+        if any((each.data.num_dims, each.data.num_symbols) != (len(self.order), 0) for each in maps):
             raise InputError(f"each map of {self.name} must take {len(self.order)} loops")
-        self.maps = [tuple(_affine(x, self.order) for x in each.data.results) for each in maps]
+        self.maps = [results_of(each.data, self.order) for each in maps]
 
     def _alike(self) -> None:
         self.order = _numbered(len(self.outputs[0].shape))

@@ -58,7 +58,8 @@ class Function:
 
 def bare_product(network: Network, product: Structured, line: int) -> Function | None:
     """`product` gives the network's one result. None if the function does more than multiply."""
-    if product.name not in named.PRODUCTS or network.guards:
+    # No tile has 64-bit integers, and a network has plain loops for them.
+    if product.name not in named.PRODUCTS or network.guards or network.results[0].type == "i64":
         return None
     arguments, operands = [replace(each, takes_any_sign=False) for each in network.arguments], []
     places = {buffer.tensor: number for number, buffer in enumerate(network.buffers)}

@@ -4,15 +4,18 @@ import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from xdsl.dialects import builtin
 from xdsl.ir import Operation
 
 from tilewright.aot.graph import indices, primitives
 from tilewright.aot.graph.function import Argument, Guard, Network
+from tilewright.aot.graph.scalars import apply
 from tilewright.aot.graph.tensors import Origin, Tensor, buffers_in, needed
-from tilewright.aot.graph.terms import Expr, Term, parts, post_order, type_of
+from tilewright.aot.graph.terms import Expr, Term, free, parts, post_order, type_of
 from tilewright.support.errors import InputError
 
 from . import grammar, literals, scalar_ops, tensor_ops
+from .affine_maps import results_of
 from .builder import Builder
 from .grammar import Op
 from .linalg_ops import Structured
@@ -23,6 +26,8 @@ from .values import Values, type_from
 # What one reading learns of the sizes can show the next one more, but seldom does.
 _MOST_READINGS = 3
 _IN_A_BODY = ("arith.constant", "linalg.index", "tensor.extract", "tensor.dim", "cf.assert")
+# torch-mlir asserts this of the divisor, where PyTorch gives an infinity.
+_BEFORE_A_RECIPROCAL = "unimplemented: tensor with zero element"
 
 
 class _Refusal(InputError):
@@ -168,6 +173,8 @@ class _Reader:
         values = self.values
         if op.name in scalar_ops.FORMS:
             results = [self._scalar(op, loops)]
+        elif op.name in grammar.AFFINE:
+            results = [Tensor((), self._affine(op))]
         elif (loops is not None and op.name not in _IN_A_BODY) or (
             op.name == "linalg.index" and loops is None
         ):
@@ -179,11 +186,7 @@ class _Reader:
                 raise InputError(f"there is no loop {op.details['axis']}")
             results = [Tensor((), (loops or ())[op.details["axis"]])]
         elif op.name == "cf.assert":
-            if type_of(condition := values.scalar(op.operands[0])) != "i1":
-                raise InputError("cf.assert takes an i1")
-            self.builder.require(
-                condition, " ".join(op.details["message"].split())[:200] or "cf.assert fails"
-            )
+            self._assert(op)
             results = []
         elif op.name == "tensor.pad":
             results = [tensor_ops.pad(op, values, lambda pad, places: self._region(pad, places, ()))]
@@ -195,6 +198,28 @@ class _Reader:
             self.makers.setdefault(results[0], structured)
         for value, result in zip(op.results, results, strict=True):
             values[value] = result
+
+    def _assert(self, op: Op) -> None:
+        condition, message = self.values.scalar(op.operands[0]), " ".join(op.details["message"].split())[:200]
+        if type_of(condition) != "i1":
+            raise InputError("cf.assert takes an i1")
+        if all(each.op == "symbol" for each in free(condition)):
+            self.builder.require(condition, message or "cf.assert fails")
+        elif message != _BEFORE_A_RECIPROCAL:
+            raise InputError(
+                "this cf.assert is on a tensor's values, and only sizes are checked; if it always holds, "
+                "remove it, as iree-opt --iree-util-strip-debug-ops does"
+            )
+
+    def _affine(self, op: Op) -> Term:
+        if not isinstance(given := op.details["map"], builtin.AffineMapAttr) or not given.data.results:
+            raise InputError(f"{op.name} needs an affine map with a result")
+        results = results_of(
+            given.data, self.values.indices(op.operands, given.data.num_dims + given.data.num_symbols)
+        )
+        if op.name == "affine.apply" and len(results) > 1:
+            raise InputError("affine.apply needs a map with one result")
+        return functools.reduce(functools.partial(apply, f"{op.name[-3:]}si"), results)
 
     def _region(self, op: Op, arguments: Sequence[Term], loops: Sequence[Term]) -> list[Term]:
         *ops, last = self._block(op, grammar.YIELDS)
@@ -211,11 +236,11 @@ class _Reader:
     def _scalar(self, op: Op, loops: Sequence[Term] | None) -> Tensor:
         """It may also work on whole tensors."""
         result = type_from(op.result_types[0])
-        apply = functools.partial(
+        applied = functools.partial(
             scalar_ops.applied, op.name, result=result.element, predicate=op.details.get("predicate")
         )
         if result.shape is None or loops is not None or not op.operands:
-            return Tensor((), apply([*map(self.values.scalar, op.operands)]))
+            return Tensor((), applied([*map(self.values.scalar, op.operands)]))
         shape, operands = (
             self.values.tensor(op.operands[-1]).shape,
             [self.values[each] for each in op.operands],
@@ -226,7 +251,7 @@ class _Reader:
             for axis, sizes in enumerate(zip(shape, operand.shape, strict=True)):
                 self.builder.require_equal(*sizes, f"the operands of {op.name} disagree: axis {axis}")
         places = indices.loops_over(shape)
-        return self.builder.tensor(shape, apply([each.at(places[: len(each.shape)]) for each in operands]))
+        return self.builder.tensor(shape, applied([each.at(places[: len(each.shape)]) for each in operands]))
 
     def _constant(self, op: Op) -> Tensor:
         kind, details = type_from(op.result_types[0]), op.details

@@ -116,11 +116,18 @@ def _extract(op: Op, values: Values) -> Tensor:
     return Tensor((), select(is_inside, source.at(places, is_inside), constant(source.type, 0)))
 
 
-def _placed(source: Tensor, offsets: Sequence[Term], shape: Shape, around: Term) -> Term:
+def _placed(
+    source: Tensor, offsets: Sequence[Term], shape: Shape, around: Term, steps: Sequence[Term] = ()
+) -> Term:
     """An element of a tensor that holds `source` at these offsets."""
-    places = [*map(indices.subtract, indices.loops_over(shape), offsets)]
-    cut = [axis for axis, size in enumerate(shape) if size != source.shape[axis]]
-    is_inside = are_within((places[axis] for axis in cut), (source.shape[axis] for axis in cut))
+    places, conditions = [], []
+    for axis, (loop, size) in enumerate(zip(indices.loops_over(shape), source.shape, strict=True)):
+        distance, step = indices.subtract(loop, offsets[axis]), steps[axis] if steps else 1
+        places.append(indices.floor_divide(distance, step))
+        conditions.append(compare("eq", indices.multiply(places[-1], step), distance))
+        if size != shape[axis]:
+            conditions.append(are_within(places[-1:], [size]))
+    is_inside = all_of(conditions)
     return select(is_inside, source.at(places, is_inside), around)
 
 
@@ -140,7 +147,7 @@ def pad(op: Op, values: Values, read_region: RegionReader) -> Tensor:
     if shape == source.shape:
         return source
     return builder.node(
-        shape, [_placed(source, low, shape, *yielded)], padding=Padding(source, (*low,), *yielded)
+        shape, [_placed(source, low, shape, yielded[0])], padding=Padding(source, (*low,), *yielded)
     )
 
 
@@ -177,13 +184,17 @@ def _extract_slice(op: Op, values: Values) -> Tensor:
 def _insert_slice(op: Op, values: Values) -> Tensor:
     part, whole = map(values.tensor, op.operands)
     offsets, shape, steps, kept = _window(op, values, whole, type_from(op.operands[0].type))
-    if any(step != 1 for step in steps) or (len(kept), part.type) != (len(part.shape), whole.type):
-        raise InputError("tensor.insert_slice takes only steps of 1, and a tensor of its sizes and type")
+    if (len(kept), part.type) != (len(part.shape), whole.type):
+        raise InputError("tensor.insert_slice needs a tensor of its sizes and its type")
+    is_forward = all_of(compare("sgt", step, 0) for step in steps)
+    values.builder.require(is_forward, "tensor.insert_slice takes only positive steps")
     for axis, sizes in enumerate(zip(kept, part.shape, strict=True)):
         values.builder.require_equal(*sizes, f"the shapes of {op.name} disagree: axis {axis}")
     # Exporters join tensors by inserting each into an empty one.
     around = constant(whole.type, 0) if parts("undefined", whole.element) else whole.element
-    return values.builder.tensor(whole.shape, _placed(part.reshaped(shape), offsets, whole.shape, around))
+    return values.builder.tensor(
+        whole.shape, _placed(part.reshaped(shape), offsets, whole.shape, around, steps)
+    )
 
 
 def _concat(op: Op, values: Values) -> Tensor:

@@ -19,6 +19,7 @@ from tilewright.aot.graph.terms import (
     is_float,
     number_of,
     op_of,
+    parts,
     type_of,
 )
 from tilewright.library import Product
@@ -147,6 +148,12 @@ class Contraction:
             )
         )
         return out.at(map(flat, groups[:3]))
+
+
+def is_like_a_product(node: Node) -> bool:
+    """Whether it pairs each row of one operand with each column of another."""
+    reach = [{*used(node.loops, x)} for x in parts("load", *node.updates) if used(node.inner_loops, x)]
+    return any(a - b and b - a for a in reach for b in reach)
 
 
 def flat(loops: Sequence[Term]) -> Term:

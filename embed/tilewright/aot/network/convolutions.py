@@ -83,9 +83,12 @@ def as_convolution(contraction: Contraction) -> Term | None:
     for image, weights in ((contraction.a, contraction.b), (contraction.b, contraction.a)):
         if isinstance(load := image.element, Expr) and is_plain_load(load):
             whole = Padding(load.data.tensor, (0,) * len(load.data.shape), constant(load.type, 0))
-            for padding in filter(None, (contraction.lowering.paddings.get(load.data), whole)):
+            pad = contraction.lowering.pads.get(load.data)
+            for padding in filter(None, (pad.padding if pad else None, whole)):
                 windows = _windows(contraction, load, weights.element, padding)
                 if windows and (value := _padding_value(image, padding)) is not None:
+                    if pad and padding is not whole:
+                        contraction.lowering.origins = *pad.origins, *contraction.lowering.origins
                     return _lowered(contraction, image, weights, padding.source, windows, value)
     return None
 

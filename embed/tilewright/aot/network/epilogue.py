@@ -4,12 +4,13 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tilewright.aot.graph.definitions import in_primitives
 from tilewright.aot.graph.scalars import apply, cast
 from tilewright.aot.graph.tensors import buffers_in
-from tilewright.aot.graph.terms import INDEX, args_of, bits_of, is_float, type_of, variable
+from tilewright.aot.graph.terms import INDEX, args_of, bits_of, is_float, post_order, type_of, variable
 from tilewright.compiler import ir
 from tilewright.library import Element, Library
-from tilewright.ops.epilogue.forms import Step
+from tilewright.ops.epilogue.forms import ON_TILE, Step
 from tilewright.ops.planner import Kernel
 
 from .frame import Frame, size_value
@@ -17,6 +18,8 @@ from .stages import Tiled, type_of_element
 from .term_ir import Value, Writer, kind_of
 
 _FUNCTION = "@epilogue"
+# Terms of a step that is copied for each vector of each tile. A longer one is a loop, and repays its call.
+_MOST_INLINED = 64
 
 
 def stored_as(type: str, total: Element, library: Library) -> Element | None:
@@ -41,40 +44,45 @@ class Epilogue:
             self._value = unrounded[0]
         else:
             self._value = cast(value, wide)
-        self.steps = () if self._value == stage.sums else (Step(_FUNCTION),)
+        is_long = sum(1 for _ in post_order([in_primitives(self._value)])) > _MOST_INLINED
+        self.steps = () if self._value == stage.sums else (ON_TILE if is_long else Step(_FUNCTION),)
 
     def members(self, frame: Frame, kernels: Iterable[Kernel]) -> dict[str, ir.Value]:
         """Those of a problem. This defines the step's function, for the vectors of these kernels."""
         if not self.steps:
             return {}
+        widths = sorted({kernel.tile.epilogue_lanes for kernel in kernels})
+        if self.steps == (ON_TILE,):
+            step = dict(zip(("function", "context"), self.on_tile(frame, widths[0]), strict=True))
+        else:
+            step = {"context": self._on_vector(frame, widths)}
+        return {"epilogue.steps": frame.body.struct("tw_step", step), "epilogue.step_count": 1}
+
+    def _on_vector(self, frame: Frame, widths: Sequence[int]) -> str:
+        """Defines a tw_step_function, and gives its context."""
         parameters = ["ptr %values", f"{frame.body.word} %count", "ptr %input"]
         step = frame.module.function(f"internal void {_FUNCTION}", parameters, "alwaysinline")
         given = functools.partial(step.member, "tw_step_input", "%input")
         context, known = self._context(frame, step, given("context"))
         place = [*map(given, ("batch", "row", "column"))]
-        widths = sorted({kernel.tile.epilogue_lanes for kernel in kernels})
         for lanes in widths:
             with step.when(step.compare("eq", given("lanes"), lanes) if len(widths) > 1 else "true"):
                 self._write(step, known, "%values", place, lanes, "%count")
         step.do("ret void")
-        return {
-            "epilogue.steps": frame.body.struct("tw_step", {"context": context}),
-            "epilogue.step_count": 1,
-        }
+        return context
 
-    def on_tile(self, frame: Frame, kernel: Kernel) -> tuple[str, str]:
-        """A tw_tile_function, and its context."""
+    def on_tile(self, frame: Frame, lanes: int) -> tuple[str, str]:
+        """Defines a tw_tile_function. Gives it, and its context."""
         body = frame.module.function(
-            f"internal void {_FUNCTION}", ["ptr noalias %tile", "ptr noalias %context"]
+            f"internal void {_FUNCTION}", ["ptr noalias %tile", "ptr noalias %context"], "noinline"
         )
         context, known = self._context(frame, body, "%context")
         names = "values", "width", "rows", "columns", "batch", "row", "column"
         values, width, rows, columns, batch, row, column = (
             body.member("tw_step_tile", "%tile", x) for x in names
         )
-        lanes, size = kernel.tile.epilogue_lanes, self.stage.product.sum.size
+        row_step, size = body.member("tw_step_tile", "%tile", "row_step"), self.stage.product.sum.size
         vectors = body.value(f"udiv {body.word} {body.arithmetic('add', columns, lanes - 1)}, {lanes}")
-        # Down the columns, so that a bias is loaded once for each.
         with body.when("true" if self.steps else "false"), body.loop(vectors) as vector:
             first = body.product(vector, lanes)
             count = body.value(f"sub {body.word} {columns}, {first}")
@@ -82,7 +90,11 @@ class Epilogue:
                 address = body.offset(
                     values, body.product(body.arithmetic("add", body.product(down, width), first), size)
                 )
-                place = batch, body.arithmetic("add", row, down), body.arithmetic("add", column, first)
+                place = (
+                    batch,
+                    body.arithmetic("add", row, body.product(down, row_step)),
+                    body.arithmetic("add", column, first),
+                )
                 self._write(body, known, address, place, lanes, count)
         body.do("ret void")
         return _FUNCTION, context

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from tilewright.aot.graph import indices
 from tilewright.aot.graph.scalars import substituted
-from tilewright.aot.graph.tensors import Buffer, Node, Tensor, offset_of, seen_through
+from tilewright.aot.graph.tensors import Buffer, Node, Tensor, needed, offset_of, seen_through
 from tilewright.aot.graph.terms import TRUE, Expr, Term, parts, post_order
 from tilewright.library import Library
 
 from .epilogue import stored_as
 from .stages import Tiled
 
-# Of the terms of one stage. An epilogue is copied for each vector of each tile.
+# Stages are joined only up to so many terms, which keeps the time linear in a long chain.
 _MOST_OPERATIONS = 200
 
 
@@ -83,7 +83,8 @@ def _with_inlined(
             del stages[place]
             for each in writer.inputs:
                 readers[each] = readers[each] - {place} | {other}
-    return [*stages.values()]
+    # What was read only where a reader never looks, as in a slice of padding, is now unused.
+    return needed([*stages.values()], results)
 
 
 def _with_epilogues(given: Sequence[Node], results: Collection[Buffer], library: Library) -> list[Node]:
@@ -109,4 +110,4 @@ def _with_epilogues(given: Sequence[Node], results: Collection[Buffer], library:
                 stages[place] = replace(tiled, out=reader.out, starts=(epilogue,), origins=origins)
                 del stages[writers[buffer]]
                 break
-    return [*stages.values()]
+    return needed([*stages.values()], results)

@@ -13,7 +13,6 @@ from tilewright.aot.graph.tensors import (
     Buffers,
     Node,
     Origin,
-    Padding,
     Tensor,
     buffers_in,
     offset_of,
@@ -91,7 +90,8 @@ class Lowering:
 
     def __init__(self, network: Network, target: Target) -> None:
         self.target, self.new_buffer = target, Buffers(network.buffer_count)
-        self.paddings: dict[Buffer, Padding] = {x.out: x.padding for x in network.nodes if x.padding}
+        # One that pads nothing reads nothing, so its source may not be computed.
+        self.pads = {node.out: node for node in network.nodes if node.padding and node.inputs}
         self.stages: list[Node] = []
         self.views: dict[Buffer, Tensor] = {}
         # Those of the node that is being lowered.

@@ -143,7 +143,9 @@ class MatmulCode(TiledCode):
                 dict(zip(self.kernels, offsets, strict=True)) if self.is_packed else None
             )
         if shared:
-            shared.call(frame.body, problem, *self.epilogue.on_tile(frame, *self.kernels))
+            shared.call(
+                frame.body, problem, *self.epilogue.on_tile(frame, self.kernels[0].tile.epilogue_lanes)
+            )
         else:
             problem |= self.epilogue.members(frame, self.kernels)
             emitter.multiply(frame.body, "%scratch", "%id", "%count", "%cpu" if self.target.portable else 0)

@@ -19,6 +19,7 @@ from tilewright.support.errors import InputError
 
 from . import explanation
 from . import frame as frames
+from .contractions import is_like_a_product
 from .convolution_code import ConvolutionCode
 from .frame import Frame, size_value
 from .interface import MOST_SIZE, NetworkInterface
@@ -113,6 +114,9 @@ class NetworkSource:
     def _notes(self) -> Iterator[str]:
         target = self.interface.target
         for stage, _, _, tiled in self.calls:
+            if not tiled and is_like_a_product(stage):
+                place = f"{self.network.file}:{stage.origins[-1].line}"
+                yield f"{place} runs on no tile. Those sum plain products, as floats or in up to 32 bits."
             if tiled and isinstance(stage, Tiled) and all(each.tile.isa == GENERIC for each in tiled.kernels):
                 why = why_generic(stage.product, target, tiled.kernels[0].tile.op)
                 yield f"@{self.network.name} runs {stage.product.name} on the generic tile. {why}"

@@ -81,8 +81,7 @@ class Writer:
     def _first(self, count: Value) -> Value:
         """In 32 bits, so that the comparison is no wider than the data."""
         steps = Value(self._steps.text.replace("i64", "i32") if self.lanes > 1 else "0", "i32", self.lanes)
-        narrow = Value(self.body.value(f"trunc {count} to i32"), "i32")
-        return self._do("icmp slt", steps, narrow, type="i1")
+        return self._do("icmp slt", steps, self._cast("trunc", count, "i32"), type="i1")
 
     def value(self, term: Term) -> Value:
         term = with_loads(in_primitives(term), self._addressed)
