@@ -55,11 +55,12 @@ def test_each_kind_of_model_is_checked_and_timed(suite, capsys, monkeypatch, tmp
     status, out, _ = command(capsys, "bench", "models", *options)
     results = json.loads((tmp_path / "times.json").read_text())
     assert status == 0 and "cosine to f32" in out
-    assert {name: set(each) for name, each in results.items()} == {
+    assert {name: {each["contender"] for each in results[name]} for name in results} == {
         "images": {"Tilewright", "eager", "ORT"},
         "int8": {"Tilewright", "ORT"},
     }
-    assert 0.999 < results["int8"]["Tilewright"]["cosine"] < 1 - 1e-9
+    (cosine,) = (each["cosine"] for each in results["int8"] if each["contender"] == "Tilewright")
+    assert 0.999 < cosine < 1 - 1e-9
 
 
 def test_a_wrong_result_is_not_timed(suite):

@@ -35,6 +35,7 @@ _INT8_DOT_PRODUCTS = {"avxvnni", "avx512vnni", "dotprod"}
 
 
 class Result(NamedTuple):
+    contender: str
     way: str
     # For one input, on average.
     milliseconds: float
@@ -62,10 +63,8 @@ def _checked_cosine(name: str, network: Network, results: list[Any], expected: l
     return min(cosines)
 
 
-def race(
-    network: Network, contenders: Mapping[str, Contender], threads: int, seconds: float
-) -> dict[str, Result]:
-    """The best way of each contender that has one."""
+def race(network: Network, contenders: Mapping[str, Contender], threads: int, seconds: float) -> list[Result]:
+    """Every way of every contender, the fastest first."""
     torch.set_num_threads(threads)
     torch.compiler.reset()
     with torch.inference_mode():
@@ -75,28 +74,25 @@ def race(
     # A later compile would lack Inductor's freezing, and be timed as if it had it.
     with torch.compiler.set_stance("fail_on_recompile"):
         times = take_turns(ways, seconds=seconds, threaded=threads > 1)
-    best: dict[str, Result] = {}
-    for name, way in sorted(times, key=times.__getitem__):
-        best.setdefault(name, Result(way, 1e3 * times[name, way] / len(expected), cosines[name, way]))
-    return best
+    ranked = sorted(times, key=times.__getitem__)
+    return [Result(*key, 1e3 * times[key] / len(expected), cosines[key]) for key in ranked]
 
 
-def _row(results: Mapping[str, Result], peers: list[str]) -> list[object]:
-    times = {name: result.milliseconds for name, result in results.items()}
-    rival = min((name for name in peers if name in times), key=times.__getitem__, default=None)
-    comparison = [times[rival] / times[OURS], f"{rival}, {results[rival].way}"] if rival else [None, None]
-    return [times[OURS], *map(times.get, peers), *comparison]
+def _row(results: list[Result], peers: list[str]) -> list[object]:
+    best = {each.contender: each.milliseconds for each in reversed(results)}
+    rival = next((each for each in results if each.contender != OURS), None)
+    comparison = [rival.milliseconds / best[OURS], f"{rival.contender}, {rival.way}"] if rival else [None] * 2
+    return [best[OURS], *map(best.get, peers), *comparison]
 
 
-def _report(results: Mapping[str, Mapping[str, Result]], quantized: list[str], peers: list[str]) -> None:
+def _report(results: Mapping[str, list[Result]], quantized: list[str], peers: list[str]) -> None:
     rows = [[name, *_row(each, peers)] for name, each in results.items()]
     print(table(["model", OURS, *peers, "ratio", "best peer"], rows))
     if quantized:
-        names = [name for name in (OURS, *peers) if name in results[quantized[0]]]
-        rows = [[model, *(f"{results[model][name].cosine:.5f}" for name in names)] for model in quantized]
-        print("\n" + table(["cosine to f32", *names], rows))
+        rows = [[name, *each[:-1], f"{each.cosine:.5f}"] for name in quantized for each in results[name]]
+        print("\n" + table(["8-bit weights", "", "way", "ms", "cosine to f32"], rows, left=3))
         if not _INT8_DOT_PRODUCTS & set(Target.host().features):
-            print("This CPU has no VNNI. Without it, ORT's sums of signed weights saturate; ours are exact.")
+            print("This CPU has no VNNI, so ORT's sums of signed weights can saturate. Ours are exact.")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -123,5 +119,5 @@ def run(arguments: argparse.Namespace) -> None:
         logging.disable(logging.NOTSET)
     _report(results, quantized, list(peers))
     if arguments.json:
-        plain = {model: {name: each[name]._asdict() for name in each} for model, each in results.items()}
+        plain = {name: [each._asdict() for each in results[name]] for name in results}
         write_whole(arguments.json, json.dumps(plain, indent=1))
