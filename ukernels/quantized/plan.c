@@ -19,6 +19,17 @@ TW_INLINE uint64_t ticks(const tw_request *request, const tw_kernel_facts *kerne
   return tw_times(request->batch, each);
 }
 
+// Of a work item. Rounding an activation to 8 bits costs far more than decoding a weight, so unless the weights are
+// very wide, threads that have a few tiles of rows each should divide M.
+TW_INLINE tw_index most_rows(const tw_request *request, const tw_kernel_facts *kernel, tw_index threads) {
+  enum { FEWEST_TILES = 4, COLUMNS_PER_ROW = 32 };
+  const tw_index share = tw_ceil_div(request->m, threads);
+  const bool rounds_lhs = kernel->k0 > 1;
+  const bool divides_m = rounds_lhs && threads > 1 && request->batch == 1 && share >= FEWEST_TILES * kernel->m0 &&
+                         request->n / COLUMNS_PER_ROW <= share;
+  return divides_m ? tw_round_up(share, kernel->m0) : INTPTR_MAX;
+}
+
 // The kernels are those of one instruction set, lowest first.
 void tw_plan_quantized(tw_plan *result, const tw_request *given, const tw_facts *facts) {
   const tw_request request = tw_at_least_one(*given);
@@ -56,7 +67,8 @@ void tw_plan_quantized(tw_plan *result, const tw_request *given, const tw_facts 
   };
   // Each part of N converts lhs again, and each part of M decodes the weights again.
   const tw_index slowest = 2 * plan.cycles;
-  const tw_grain grain = {kernel->m0, kernel->n0, INTPTR_MAX, INTPTR_MAX, .row_cut_cost = 1};
+  const tw_index rows = most_rows(&request, kernel, tw_threads_for(facts->core, plan.cycles, request.threads));
+  const tw_grain grain = {kernel->m0, kernel->n0, rows, INTPTR_MAX, .row_cut_cost = 1};
   tw_split(&plan, &request, facts->core, grain, slowest);
   *result = plan;
 }
