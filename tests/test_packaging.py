@@ -95,6 +95,8 @@ def test_a_wheel_carries_every_architecture(source, tmp_path):
                 names
             )
     assert wheel.name.endswith("-py3-none-any.whl")
+    entry_points = zipfile.ZipFile(wheel).read(next(name for name in names if "entry_points.txt" in name))
+    assert b"[torch_dynamo_backends]\ntilewright = tilewright.torch:backend" in entry_points
     assert all(name.startswith("tilewright") and "/." not in name for name in names)
     assert tmp_path in install_and_use(source, tmp_path, wheel).parents
 

@@ -1,7 +1,10 @@
 """Weights are packed once, and again after any change."""
 
 import copy
+import ctypes
 import gc
+import pickle
+import tempfile
 import weakref
 
 import numpy as np
@@ -10,6 +13,12 @@ import pytest
 from compiled_models import F, Model, assert_same, batch_norm, compiled, logged, nn, torch
 
 slow = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _as_if_unfrozen(monkeypatch):
+    """The suite freezes the collector's objects before any test makes a model."""
+    monkeypatch.setattr(gc, "get_freeze_count", lambda: 0)
 
 
 @pytest.fixture
@@ -31,6 +40,16 @@ def packed(monkeypatch):
     return made
 
 
+@pytest.fixture
+def compared(monkeypatch):
+    """An entry for each time that a weight has been compared with a copy."""
+    from tilewright.integrations.pytorch import watching
+
+    calls, is_equal = [], watching._is_equal
+    monkeypatch.setattr(watching, "_is_equal", lambda *pair: calls.append(None) or is_equal(*pair))
+    return calls
+
+
 def layer():
     return Model(lambda m, x: m.a(x), a=nn.Linear(24, 24))
 
@@ -39,6 +58,13 @@ def agree(fast, model, shape=(18, 24)):
     x = torch.randn(shape)
     with torch.no_grad():
         assert_same(fast(x), model(x))
+
+
+def as_operator(model):
+    """As an exported program calls it."""
+    import tilewright.torch  # noqa: F401
+
+    return lambda x: torch.ops.tilewright.linear(x, [model.a.weight], [model.a.bias], [], "", "packed")
 
 
 def train(model, **options):
@@ -126,6 +152,11 @@ def array_of_parameter(model, fast):
     return model.a.weight.detach().numpy()
 
 
+def array_of_rows(model, fast):
+    with torch.inference_mode():
+        return model.a.weight.data[:9].numpy()
+
+
 def parameter_of_array(model, fast):
     array = np.ones((24, 24), np.float32)
     model.a.weight = nn.Parameter(torch.from_numpy(array))
@@ -137,11 +168,54 @@ def exported_after_a_call(model, fast):
     return np.from_dlpack(model.a.weight.detach())
 
 
+def exported_before_a_call(model, fast):
+    return np.from_dlpack(model.a.weight.data[:9])
+
+
+def exported_itself(model, fast):
+    return torch.from_dlpack(torch.utils.dlpack.to_dlpack(model.a.weight))
+
+
+def exported_beside_a_write(model, fast):
+    agree(fast, model)
+    CHANGES[0](model)
+    return np.from_dlpack(model.a.weight.detach())
+
+
+def parameter_of_mapped_array(model, fast):
+    with tempfile.TemporaryFile() as file:
+        np.random.default_rng(0).random(24 * 24, np.float32).tofile(file)
+        array = np.memmap(file, np.float32, "c", shape=(24, 24))
+    model.a.weight = nn.Parameter(torch.from_numpy(array))
+    return array
+
+
+def address_in_shared_memory(model, fast):
+    """Stands for another process."""
+    agree(fast, model)
+    address = model.share_memory().a.weight.data_ptr()
+    return np.ctypeslib.as_array((ctypes.c_float * 24 * 24).from_address(address))
+
+
 @slow
-@pytest.mark.parametrize("share", [array_of_parameter, parameter_of_array, exported_after_a_call])
-def test_writes_through_an_array_that_is_kept(share, packed):
+@pytest.mark.parametrize(
+    "share",
+    [
+        array_of_parameter,
+        array_of_rows,
+        parameter_of_array,
+        exported_after_a_call,
+        exported_before_a_call,
+        exported_itself,
+        exported_beside_a_write,
+        parameter_of_mapped_array,
+        address_in_shared_memory,
+    ],
+)
+@pytest.mark.parametrize("is_compiled", [True, False])
+def test_writes_through_an_array_that_is_kept(share, is_compiled, packed):
     model = layer()
-    fast = compiled(model)
+    fast = compiled(model) if is_compiled else as_operator(model)
     array = share(model, fast)
     packed.clear()
     for count in (1, 2, 3):
@@ -152,17 +226,94 @@ def test_writes_through_an_array_that_is_kept(share, packed):
 
 
 @slow
-def test_weights_that_are_mapped_from_a_file(tmp_path, packed):
+def test_weights_that_are_mapped_from_a_file(tmp_path, packed, compared):
     torch.save(layer().state_dict(), tmp_path / "weights.pt")
     model = layer()
-    model.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
-    fast = compiled(model)
+    model.load_state_dict(state := torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    fast, _held = compiled(model), (state, model(torch.randn(2, 24, requires_grad=True)))
     for count in (1, 2):
         agree(fast, model)
         agree(fast, model)
         assert len(packed) == count
-        assert torch._C._is_cow_tensor(model.a.weight)
         CHANGES[1](model)
+    assert not compared
+
+
+def views_of_one_buffer(model):
+    flat = torch.randn(25 * 24)
+    nn.utils.vector_to_parameters(flat, model.parameters())
+    return flat
+
+
+@slow
+@pytest.mark.parametrize(
+    "hold", [nn.Module.state_dict, lambda m: m(torch.randn(2, 24, requires_grad=True)), views_of_one_buffer]
+)
+@pytest.mark.parametrize("run", [compiled, as_operator])
+def test_tensors_that_share_a_weights_memory_cost_nothing(hold, run, packed, compared):
+    model = layer()
+    fast, _held = run(model), hold(model)
+    for count in (1, 2):
+        agree(fast, model)
+        agree(fast, model)
+        assert len(packed) == count
+        CHANGES[1](model)
+    assert not compared
+
+
+@slow
+def test_an_array_that_the_garbage_collector_does_not_list(monkeypatch):
+    monkeypatch.undo()
+    model = layer()
+    fast, array = as_operator(model), array_of_parameter(model, None)
+    gc.freeze()
+    for _ in range(2):
+        agree(fast, model)
+        array += 1
+
+
+@slow
+def test_weights_are_compared_if_pytorchs_storages_have_another_layout(monkeypatch, packed, compared):
+    monkeypatch.setattr("tilewright.integrations.pytorch.storages._has_known_layout", lambda: False)
+    model = layer()
+    for change in (lambda _: None, CHANGES[1], lambda _: None):
+        change(model)
+        agree(as_operator(model), model)
+    assert (len(packed), len(compared)) == (2, 4)
+
+
+@slow
+def test_a_model_can_be_copied_saved_and_converted_between_calls():
+    model = layer().a
+    fast = compiled(model)
+    for use in (copy.deepcopy, pickle.dumps, lambda m: m.half().float(), nn.Module.share_memory):
+        agree(fast, model)
+        use(model)
+        model.weight.data.mul_(2)
+    agree(fast, model)
+
+
+def test_a_buffer_can_be_resized_and_written():
+    model = Model(lambda m, x: x @ m.keys.T, keys=nn.Buffer(torch.randn(24, 24)))
+    fast = compiled(model)
+    agree(fast, model)
+    model.keys.untyped_storage().resize_(0).resize_(24 * 24 * 4)
+    model.keys.normal_()
+    agree(fast, model)
+    model.keys.resize_(48, 24).normal_().resize_(24, 24)
+    agree(fast, model)
+
+
+@slow
+def test_a_write_that_another_thread_ends_after_a_call():
+    model = layer()
+    fast = compiled(model)
+    # The steps of an operation in place: it takes a pointer, writes, and counts the write.
+    address = model.a.weight.data_ptr()
+    agree(fast, model)
+    ctypes.memset(address, 0, 400)
+    torch.autograd.graph.increment_version(model.a.weight)
+    agree(fast, model)
 
 
 @slow

@@ -70,6 +70,13 @@ def test_what_has_no_kernel_is_left_with_its_reason():
 
 
 @slow
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_an_input_of_another_type_is_refused_as_in_eager_mode(dtype):
+    with torch.no_grad(), pytest.raises(RuntimeError, match="same dtype"):
+        compiled(perceptron())(torch.randn(5, 64).to(getattr(torch, dtype)))
+
+
+@slow
 def test_dropout_in_training_draws_as_in_eager_mode():
     model, x = nn.Sequential(nn.Linear(64, 96), nn.Dropout(), nn.ReLU()), torch.randn(5, 64)
     results = []
@@ -203,6 +210,9 @@ def test_the_operators_pass_opcheck():
 def test_the_operators_refuse_bad_arguments_and_gradients():
     calls, ours = operator_calls(), torch.ops.tilewright
     for operator, place, value, message in [
+        (ours.linear, 0, torch.ones(()), "an axis of K"),
+        (ours.linear, 0, torch.ones(5, 24, device="meta"), "on the CPU"),
+        (ours.linear, 5, "a:b:c", "storage must be"),
         (ours.linear, 2, [torch.ones(8)], "N values for each"),
         (ours.linear, 4, "sine", "sine|tensors"),
         (ours.linear, 5, "8", "storage must be"),

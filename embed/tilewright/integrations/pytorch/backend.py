@@ -17,9 +17,11 @@ from .report import Report
 
 
 def _rewrite(graph: Graph, weights: set[Node], options: Options) -> None:
-    has_tangents = any(getattr(node.target, "__name__", "").endswith("dual_level") for node in graph.nodes)
+    called = {getattr(node.target, "__name__", "") for node in graph.nodes}
+    has_tangents = any(name.endswith("dual_level") for name in called)
+    may_autocast = torch.is_autocast_enabled("cpu") or "_enter_autocast" in called
     weights = weights | set(graph.find_nodes(op="get_attr"))
-    report, matcher = Report(), Matcher(weights, options.storage, has_tangents)
+    report, matcher = Report(), Matcher(weights, options.storage, has_tangents, may_autocast)
     tidying.tidy(graph)
     composites.open_composites(graph)
     left = set()

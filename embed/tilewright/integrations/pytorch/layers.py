@@ -53,10 +53,10 @@ class Layer:
     def _pack(self, tensors: Sequence[Tensor]) -> packing.Packed:
         raise NotImplementedError
 
-    def packed(self, *tensors: Tensor) -> Any:
+    def packed(self, *tensors: Tensor, borrowed: int = 0) -> Any:
         if self.storage == "plain":
             return self._pack(tensors)
-        return watching.made_from(tensors, self._recipe, self._pack)
+        return watching.made_from(tensors, self._recipe, self._pack, borrowed=borrowed)
 
     def run(self, x: Any, packed: packing.Packed, *operands: Any) -> Any:
         raise NotImplementedError

@@ -16,6 +16,8 @@ NEEDS_GRADIENTS = "it needs gradients"
 _VIEWS = {"t", "transpose", "permute", "view", "squeeze", "unsqueeze", "narrow", "slice", "select", "detach"}
 _VIEWS |= {"getattr", "split", "split_with_sizes", "chunk", "unbind"}
 _VIEWS_OR_COPIES = {"getitem", "reshape", "flatten", "to", "contiguous"}
+_WITHOUT_KERNELS = {"conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "convolution"}
+_WITHOUT_KERNELS |= {"bmm", "baddbmm", "einsum", "bilinear", "lstm", "gru", "rnn_tanh", "rnn_relu"}
 
 
 class Left(Exception):
@@ -30,6 +32,8 @@ class Matcher:
     storage: str
     # Whether the graph differentiates in forward mode, which traced values do not show.
     has_tangents: bool
+    # Whether autocast is on for any of it.
+    may_autocast: bool
 
     def is_weight(self, node: object) -> bool:
         """Or a view of one."""
@@ -49,7 +53,7 @@ class Matcher:
             "mm": self._matmul,
             "conv1d": self._convolution,
             "conv2d": self._convolution,
-            "scaled_dot_product_attention": _attention,
+            "scaled_dot_product_attention": self._attention,
         }
         name = nodes.name_of(node)
         if name in matchers and not nodes.is_in_place(node):
@@ -82,7 +86,7 @@ class Matcher:
         return self._product(node, x, weight, None, is_transposed=True)
 
     def _product(self, node: Node, x: Node, weight: Node, bias: Node | None, is_transposed: bool) -> str:
-        result = _checked(node, x, weight, bias)
+        result = self._checked(node, x, weight, bias)
         matrix = nodes.traced(weight)
         if matrix.ndim != 2:
             raise Left("its weight is no matrix")
@@ -111,7 +115,7 @@ class Matcher:
     def _convolution(self, node: Node) -> str:
         given = _arguments(node, "input", "weight", bias=None, stride=1, padding=0, dilation=1, groups=1)
         x, weight, bias = given["input"], given["weight"], given["bias"]
-        result, filters = _checked(node, x, weight, bias), nodes.traced(weight)
+        result, filters = self._checked(node, x, weight, bias), nodes.traced(weight)
         if result.ndim != filters.ndim:
             raise Left("its input has no batch axis")
         _check_not_empty(filters)
@@ -151,31 +155,67 @@ class Matcher:
         chain.members.append(user)
         return norm, eps
 
+    def _attention(self, node: Node) -> str:
+        optional = {
+            "attn_mask": None,
+            "dropout_p": 0.0,
+            "is_causal": False,
+            "scale": None,
+            "enable_gqa": False,
+        }
+        given = _arguments(node, "query", "key", "value", **optional)
+        inputs, mask = [given[name] for name in ("query", "key", "value")], given["attn_mask"]
+        result = self._checked(node, *inputs)
+        if result.dtype == torch.float64:
+            raise Left(f"it is in {result.dtype}")
+        if nodes.number_of(given["dropout_p"]) != 0:
+            raise Left("it has dropout")
+        shapes = [nodes.traced(each).shape for each in inputs]
+        if min(map(len, shapes)) < 3 or not nodes.is_same_shape(shapes[0][:-1], result.shape[:-1]):
+            raise Left("it has no axis of heads, or its queries are broadcast")
+        if mask is not None and nodes.tensor_of(mask) is None:
+            raise Left("its mask is no ordinary tensor")
+        scale = None if given["scale"] is None else nodes.number_of(given["scale"])
+        if not isinstance(given["is_causal"], bool) or (scale is None) != (given["scale"] is None):
+            raise Left("its scale or is_causal varies from call to call")
+        if mask is not None and nodes.traced(mask).dtype not in (torch.bool, torch.float32):
+            mask = _converted(node, mask, result.dtype)
+        inputs = [_converted(node, each, result.dtype) for each in inputs]
+        _replace(
+            Chain([node]),
+            operators.attention,
+            *inputs,
+            mask,
+            given["is_causal"],
+            scale,
+            orders.order_of(result),
+        )
+        return "attention"
 
-_WITHOUT_KERNELS = {"conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "convolution"}
-_WITHOUT_KERNELS |= {"bmm", "baddbmm", "einsum", "bilinear", "lstm", "gru", "rnn_tanh", "rnn_relu"}
+    def _checked(self, node: Node, *inputs: Node | None) -> Tensor:
+        """The node's value, if it and its inputs suit the kernels."""
+        values = [nodes.tensor_of(each) for each in (node, *inputs) if each is not None]
+        for value in values:
+            if value is None:
+                raise Left("it takes no ordinary tensor, or one whose shape is changed in place")
+            if not value.is_cpu:
+                raise Left(f"it is on the device {value.device.type}")
+            if value.dtype not in FLOATS:
+                raise Left(f"it is in {value.dtype}")
+        result: Tensor = nodes.traced(node)
+        if result.requires_grad:
+            raise Left(NEEDS_GRADIENTS)
+        # Tracing lets through the mixtures that eager mode refuses.
+        types = {value.dtype for value in values if value is not None}
+        if len(types) > 1 and (not self.may_autocast or result.dtype.itemsize > 2 or torch.float64 in types):
+            raise Left("its operands differ in type")
+        return result
 
 
 def _arguments(node: Node, *required: str, **optional: Any) -> dict[str, Any]:
     if (given := nodes.arguments(node, *required, **optional)) is None:
         raise Left("it has arguments that the kernels lack")
     return given
-
-
-def _checked(node: Node, *inputs: Node | None) -> Tensor:
-    """The node's value, if it and its inputs suit the kernels."""
-    values = [nodes.tensor_of(each) for each in (node, *inputs) if each is not None]
-    for value in values:
-        if value is None:
-            raise Left("it takes no ordinary tensor, or one whose shape is changed in place")
-        if not value.is_cpu:
-            raise Left(f"it is on the device {value.device.type}")
-        if value.dtype not in FLOATS:
-            raise Left(f"it is in {value.dtype}")
-    result: Tensor = nodes.traced(node)
-    if result.requires_grad:
-        raise Left(NEEDS_GRADIENTS)
-    return result
 
 
 def _check_not_empty(weight: Tensor) -> None:
@@ -256,29 +296,3 @@ def _without_padding(chain: Chain, x: Node, padding: list[int]) -> Node:
         padding[len(padding) - 2 - place // 2 * 2 + place % 2] += side
     chain.members.insert(0, x)
     return source  # type: ignore[no-any-return]
-
-
-def _attention(node: Node) -> str:
-    optional = {"attn_mask": None, "dropout_p": 0.0, "is_causal": False, "scale": None, "enable_gqa": False}
-    given = _arguments(node, "query", "key", "value", **optional)
-    inputs, mask = [given[name] for name in ("query", "key", "value")], given["attn_mask"]
-    result = _checked(node, *inputs)
-    if result.dtype == torch.float64:
-        raise Left(f"it is in {result.dtype}")
-    if nodes.number_of(given["dropout_p"]) != 0:
-        raise Left("it has dropout")
-    shapes = [nodes.traced(each).shape for each in inputs]
-    if min(map(len, shapes)) < 3 or not nodes.is_same_shape(shapes[0][:-1], result.shape[:-1]):
-        raise Left("it has no axis of heads, or its queries are broadcast")
-    if mask is not None and nodes.tensor_of(mask) is None:
-        raise Left("its mask is no ordinary tensor")
-    scale = None if given["scale"] is None else nodes.number_of(given["scale"])
-    if not isinstance(given["is_causal"], bool) or (scale is None) != (given["scale"] is None):
-        raise Left("its scale or is_causal varies from call to call")
-    if mask is not None and nodes.traced(mask).dtype not in (torch.bool, torch.float32):
-        mask = _converted(node, mask, result.dtype)
-    inputs = [_converted(node, each, result.dtype) for each in inputs]
-    _replace(
-        Chain([node]), operators.attention, *inputs, mask, given["is_causal"], scale, orders.order_of(result)
-    )
-    return "attention"

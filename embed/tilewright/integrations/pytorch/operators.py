@@ -1,13 +1,15 @@
 """Registers `torch.ops.tilewright`. No operator changes or aliases an argument, or has a gradient."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.utils._pytree import tree_leaves
 
-from . import layers, orders
+from . import holders, layers, orders
 from .steps import Steps
 
 _library = torch.library.Library("tilewright", "DEF")
@@ -17,7 +19,14 @@ def _define(schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]
     name = schema.partition("(")[0]
     _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, run, "CPU")
-    torch.library.register_fake(f"tilewright::{name}", fake, lib=_library)
+
+    def fake_on_cpu(*given: Any) -> Tensor:
+        # A call comes here, and would return unwritten memory, if any of its tensors is on `meta`.
+        if any(isinstance(each, Tensor) and not each.is_cpu for each in tree_leaves(given)):
+            raise ValueError(f"tilewright::{name} takes only tensors on the CPU")
+        return fake(*given)
+
+    torch.library.register_fake(f"tilewright::{name}", fake_on_cpu, lib=_library)
 
     def refuse_gradient(*_: object) -> None:
         raise RuntimeError(f"tilewright::{name} has no gradient; train the model that it was made from")
@@ -27,9 +36,15 @@ def _define(schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]
 
 
 def _check_storage(storage: str, may_quantise: bool) -> None:
-    if storage not in ("plain", "packed") and not (may_quantise and storage.count(":") == 2):
+    if storage not in ("plain", "packed") and not (may_quantise and re.fullmatch(r"\d+:\d+:\w+", storage)):
         others = ", or bits, block and activations such as '8:32:s8'" if may_quantise else ""
         raise ValueError(f"storage must be 'plain' or 'packed'{others}, not {storage!r:.40}")
+
+
+def _run(layer: layers.Layer, x: Tensor, weights: list[Tensor], operands: list[Tensor]) -> Any:
+    # The dispatcher holds every argument alike, so the one that is held least shows by how much.
+    borrowed = min(map(holders.references, (x, *weights)))
+    return layer.run(x, layer.packed(*weights, borrowed=borrowed), *operands)
 
 
 def _linear(
@@ -39,9 +54,11 @@ def _linear(
     shapes = [each.shape[:1] for each in weights if each.ndim == 2]
     if not weights or len(shapes) < len(weights) or [each.shape for each in biases] not in ([], shapes):
         raise ValueError("linear takes one or more N×K weights, and either no biases or N values for each")
+    if not x.ndim:
+        raise ValueError("x must have an axis of K values")
     Steps(steps).check(operands)
     layer = layers.Linear(steps, storage, x.dtype)
-    return layer.run(x, layer.packed(*weights, *biases), *operands)
+    return _run(layer, x, [*weights, *biases], operands)
 
 
 def _fake_linear(x: Tensor, weights: list[Tensor], *_: object) -> Tensor:
@@ -70,7 +87,7 @@ def _convolution(
         raise ValueError("norm must be empty, or each filter's mean and variance, then any scale and shift")
     Steps(steps).check(operands)
     layer = layers.Convolution(eps, stride, padding, dilation, groups, steps, storage, x.dtype)
-    return layer.run(x, layer.packed(weight, *norm, *([] if bias is None else [bias])), *operands)
+    return _run(layer, x, [weight, *norm, *([] if bias is None else [bias])], operands)
 
 
 def _fake_convolution(x: Tensor, weight: Tensor, *others: Any) -> Tensor:

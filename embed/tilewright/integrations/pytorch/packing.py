@@ -56,6 +56,5 @@ def convolution(
         weight = weight * scale.view(-1, 1, 1, 1)
         bias = (-mean if bias is None else bias - mean) * scale + beta
     filters = _copy(weight, dtype).transpose(2, 3, 1, 0)
-    return filters if storage == "plain" else pack_filter(filters, groups), None if bias is None else _copy(
-        bias, wide
-    )
+    sums = None if bias is None else _copy(bias, wide)
+    return filters if storage == "plain" else pack_filter(filters, groups), sums
