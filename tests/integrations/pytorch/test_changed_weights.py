@@ -336,3 +336,22 @@ def test_a_graph_that_changes_its_own_weights():
     eager, fast = copy.deepcopy(model), compiled(model)
     for _ in range(2):
         agree(fast, eager)
+
+
+@slow
+def test_a_cache_is_not_quantised():
+    def forward(m, x):
+        m.keys[:18] = x
+        return x @ m.keys.T
+
+    model = Model(forward, keys=nn.Buffer(torch.randn(24, 24)))
+    agree(compiled(model, bits=4), copy.deepcopy(model))
+
+
+@slow
+def test_slices_of_varying_length_keep_no_packed_copies(packed):
+    model = Model(lambda m, x: F.linear(x, m.a.weight[: len(x)]), a=nn.Linear(24, 24))
+    fast = compiled(model, dynamic=True)
+    for rows in (18, 19, 20):
+        agree(fast, model, (rows, 24))
+    assert not packed

@@ -145,7 +145,7 @@ def change_form(m, x):
         ),
         (
             lambda m, x: F.linear(x, 2 * m.a.weight, m.a.bias),
-            {"linear, on weights that are no parameters and so are packed in each call": 1},
+            {"linear, on weights that vary and so are packed in each call": 1},
         ),
         (add_to_input, {"linear": 1}),
         (add_to_own, {"linear + add": 1}),
@@ -193,7 +193,7 @@ def share_one_result(m, x):
         (lambda m, x: F.conv2d(x, m.a.weight[..., :2], padding="same", dilation=(2, 1)), {"convolution": 1}),
         (
             lambda m, x: F.conv2d(x, m.a.weight[:, :4].tanh(), stride=(2, 1), groups=2),
-            {"convolution, on weights that are no parameters and so are packed in each call": 1},
+            {"convolution, on weights that vary and so are packed in each call": 1},
         ),
         (
             lambda m, x: m.b(F.hardtanh(m.a(y := m.b(x))) + y),

@@ -65,7 +65,7 @@ def test_what_has_no_kernel_is_left_with_its_reason():
         assert compiled(perceptron().to("meta"))(x.to("meta")).is_meta
     assert listed("left", lines) == {"linear: it is on the device meta": 2}
     model = Model(lambda m, x: x @ x.T @ x @ m.weight, weight=nn.Buffer(torch.randint(9, (64, 3))))
-    left = {"matmul: its right operand is no parameter or buffer": 2, "matmul: it is in torch.int64": 1}
+    left = {"matmul: its right operand is no fixed weight": 2, "matmul: it is in torch.int64": 1}
     check(model, x.long(), took={}, left=left)
 
 

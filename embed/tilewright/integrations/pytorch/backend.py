@@ -16,11 +16,18 @@ from .options import Options
 from .report import Report
 
 
+def _unwritten(graph: Graph, weights: set[Node]) -> set[Node]:
+    """A buffer that the graph writes to, such as a cache of keys, must not be quantised or kept packed."""
+    writers = (node for node in graph.nodes if nodes.is_in_place(node) or nodes.name_of(node) == "setitem")
+    written = {nodes.storage_of(each) for node in writers for each in node.all_input_nodes[:1]} - {None}
+    return {each for each in weights if nodes.storage_of(each) not in written}
+
+
 def _rewrite(graph: Graph, weights: set[Node], options: Options) -> None:
     called = {getattr(node.target, "__name__", "") for node in graph.nodes}
     has_tangents = any(name.endswith("dual_level") for name in called)
     may_autocast = torch.is_autocast_enabled("cpu") or "_enter_autocast" in called
-    weights = weights | set(graph.find_nodes(op="get_attr"))
+    weights = _unwritten(graph, weights | set(graph.find_nodes(op="get_attr")))
     report, matcher = Report(), Matcher(weights, options.storage, has_tangents, may_autocast)
     tidying.tidy(graph)
     composites.open_composites(graph)

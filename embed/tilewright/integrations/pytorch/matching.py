@@ -26,7 +26,7 @@ class Left(Exception):
 
 @dataclass
 class Matcher:
-    # The graph's inputs that are parameters or buffers.
+    # The graph's inputs that are parameters or buffers, and that it does not write to.
     weights: set[Node]
     # How linear layers keep them.
     storage: str
@@ -36,11 +36,13 @@ class Matcher:
     may_autocast: bool
 
     def is_weight(self, node: object) -> bool:
-        """Or a view of one."""
+        """Or a view of one, unless its shape varies: each shape would keep a packed copy."""
         if not isinstance(node, Node) or node in self.weights:
             return isinstance(node, Node)
         name = nodes.name_of(node)
         if name not in _VIEWS | _VIEWS_OR_COPIES or not node.args or not self.is_weight(node.args[0]):
+            return False
+        if not all(isinstance(size, int) for size in getattr(nodes.traced(node), "shape", ())):
             return False
         return name in _VIEWS or nodes.storage_of(node.all_input_nodes[0]) in (None, nodes.storage_of(node))
 
@@ -82,7 +84,7 @@ class Matcher:
         given = _arguments(node, "input", "mat2" if "mat2" in node.kwargs else "other")
         x, weight = given["input"], given["mat2" if "mat2" in given else "other"]
         if not self.is_weight(weight):
-            raise Left("its right operand is no parameter or buffer")
+            raise Left("its right operand is no fixed weight")
         return self._product(node, x, weight, None, is_transposed=True)
 
     def _product(self, node: Node, x: Node, weight: Node, bias: Node | None, is_transposed: bool) -> str:
@@ -237,7 +239,7 @@ def _replace(chain: Chain, operator: Any, *given: Any) -> None:
 
 
 def _description(layer: str, chain: Chain, storage: str) -> str:
-    notes = {"packed": "", "plain": ", on weights that are no parameters and so are packed in each call"}
+    notes = {"packed": "", "plain": ", on weights that vary and so are packed in each call"}
     note = notes.get(storage, f", on {storage[0]}-bit weights")
     return " + ".join([layer, *(step[0] for step in chain.steps)]) + note
 
