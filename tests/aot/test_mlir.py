@@ -344,3 +344,26 @@ def test_a_damaged_network_is_scheduled_or_gets_one_line(start, length, replacem
         assert schedule(network, Target.host()).stages
     except InputError as error:
         assert re.fullmatch(r"in\.mlir:.+", str(error))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "%a{n} = arith.divui %s{m}, %c2 : index\n%b{n} = arith.divui %s{m}, %c3 : index\n"
+        "%s{n} = arith.addi %a{n}, %b{n} : index",
+        "%a{n} = arith.addi %s{m}, %c2 : index\n%s{n} = arith.muli %a{n}, %s{m} : index",
+    ],
+    ids=["divisions", "products"],
+)
+def test_sizes_that_double_at_each_step_are_not_written_out(step):
+    lines = [
+        "func.func @f(%x: tensor<?xf32>) -> tensor<?xf32> {",
+        *(f"%c{n} = arith.constant {n} : index" for n in (0, 2, 3)),
+        "%s0 = tensor.dim %x, %c0 : tensor<?xf32>\n%t0 = arith.cmpi ult, %s0, %c3 : index",
+        *(step.format(n=m + 1, m=m) + f"\n%t{m + 1} = arith.andi %t{m}, %t{m} : i1" for m in range(80)),
+        'cf.assert %t80, "small"',
+        "%r = tensor.extract_slice %x[0] [%s80] [1] : tensor<?xf32> to tensor<?xf32>",
+        "return %r : tensor<?xf32> }",
+    ]
+    (network,) = mlir.parse("\n".join(lines))
+    assert [*network.sizes([(0,)]).values()] == [0] and schedule(network, Target.host()).stages

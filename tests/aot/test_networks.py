@@ -18,6 +18,7 @@ from tilewright.aot import mlir
 from tilewright.aot.execute import Program
 from tilewright.aot.interface import Options
 from tilewright.aot.module import Module
+from tilewright.aot.network.schedule import schedule
 from tilewright.machine.target import Target
 from tilewright.ops.dense.emitter import BAD_SIZE, DONE, NO_SCRATCH
 from tilewright.support.errors import InputError
@@ -223,6 +224,26 @@ def test_a_product_that_no_tile_takes_gets_a_note():
     compiled = Object(writer.text(y))
     assert not compiled.linked.tiles and "runs on no tile" in compiled.module.notes[0]
     compiled.check(writer, y)
+
+
+@pytest.mark.slow
+def test_a_long_chain_of_reshapes_that_do_not_cancel():
+    writer = Writer()
+    x = writer.argument((4, 6), dynamic=[0], array=np.arange(24, dtype=np.float32).reshape(4, 6))
+    for turn in range(24):
+        x = writer.expand(writer.collapse(writer.transpose(x, (1, 0)), 0), 0, (6, 4, 3)[turn % 3])
+    compiled = Object(writer.text(x))
+    compiled.check(writer, x)
+
+
+def test_a_deep_network_on_dynamic_images_copies_nothing():
+    writer = Writer()
+    x = writer.argument((1, 200, 200, 2), dynamic=[0, 1, 2])
+    for _ in range(7):
+        padded = writer.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        x = writer.clamp(writer.bias(writer.conv(padded, writer.constant((3, 3, 2, 2)), stride=2)))
+    stages = schedule(*mlir.parse(writer.text(x)), Target.host()).stages
+    assert [type(stage).__name__ for stage in stages] == ["Convolution"] * 7
 
 
 def test_a_size_that_overflows_is_refused():

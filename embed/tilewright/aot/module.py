@@ -79,10 +79,7 @@ def _source(interface: Interface | NetworkInterface, module: ir.Module) -> "Sour
         # It needs NumPy, which would add a third to the time that a bare product takes to compile.
         from .network.source import NetworkSource
 
-        try:
-            return NetworkSource(interface, module)
-        except RecursionError:
-            interface.refuse("its views or its sizes are nested too deeply")
+        return NetworkSource(interface, module)
     if interface.weights:
         return QuantizedSource(interface, module)
     return (Mmt4dSource if interface.is_mmt4d else MatmulSource)(interface, module)

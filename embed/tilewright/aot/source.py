@@ -56,8 +56,7 @@ class Source(abc.ABC):
         holding = [body.compare("sge", f"%{name}", int(name == "count")) for name in words]
         if "K" in words and self.interface.most_depth:
             holding.append(body.compare("sle", "%K", self.interface.most_depth))
-        failed = body.value(f"xor i1 {body.all([*holding, *conditions])}, true")
-        body.finish_if(failed, [f"ret i32 {BAD_SIZE}"])
+        body.finish_unless([*holding, *conditions], [f"ret i32 {BAD_SIZE}"])
 
     def fill(self, body: Body) -> str:
         """The address of one element of the fill."""

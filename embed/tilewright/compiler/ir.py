@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from tilewright.library import library_for
 from tilewright.machine.target import Target
 
-from . import signatures
+from . import data, signatures
 
 # A value in IR: a number, `%local` or `@global`.
 Value = int | str
@@ -75,8 +75,10 @@ class Module:
         self._declarations.setdefault(symbol, f"declare void @{symbol}()")
         return f"@{symbol}"
 
-    def declare(self, name: str, declaration: str) -> None:
-        self._declarations[name] = declaration
+    def outside_array(self, name: str) -> str:
+        """The address of constant bytes that `data.py` defines later."""
+        self._declarations[name] = f"@{name} = external constant [0 x i8], align {data.ALIGNMENT}"
+        return f"@{name}"
 
     def cpu_data(self) -> str:
         """The address of the target's features, which the link step defines."""
@@ -170,7 +172,7 @@ class Body:
     def call_outside(self, name: str, typed_arguments: Sequence[str]) -> None:
         """Of a function that another module defines, and that returns nothing."""
         kinds = ", ".join(each.split()[0] for each in typed_arguments)
-        self.module.declare(name, f"declare void @{name}({kinds})")
+        self.module._declarations[name] = f"declare void @{name}({kinds})"
         self.do(call(name, typed_arguments))
 
     def struct(self, struct: str, *rows: Mapping[str, Value]) -> str:
@@ -245,6 +247,9 @@ class Body:
         self._lines.append(f"{label}:")
         self.do(*instructions)
         self._lines.append(f"{label}.else:")
+
+    def finish_unless(self, conditions: Iterable[str], instructions: Sequence[str]) -> None:
+        self.finish_if(self.value(f"xor i1 {self.all(conditions)}, true"), instructions)
 
 
 def call(function: str, arguments: Iterable[str], result: str = "void") -> str:

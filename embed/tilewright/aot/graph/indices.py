@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from .terms import INDEX, Expr, Term, constant, free, make, op_of, parts, variable
+from .terms import INDEX, TOO_LONG, Expr, Term, constant, free, make, op_of, parts, post_order, variable
 
 # The factors of a term of a polynomial.
 Monomial = tuple[Expr, ...]
@@ -128,7 +128,7 @@ def is_nonnegative(term: Term) -> bool:
 
 def _is_count(factor: Expr) -> bool:
     if factor.op == "floordivsi":
-        return not parts("load", factor) and all(map(is_nonnegative, factor.args))
+        return factor.length < TOO_LONG and all(map(is_nonnegative, factor.args))
     return factor.op in ("symbol", "loop", "size")
 
 
@@ -196,23 +196,24 @@ def typical(term: Term) -> int:
 
 
 def size_text(term: Term) -> str:
-    """As C would have it, but that a division rounds down."""
-    if isinstance(term, int):
-        return str(term)
-    if term.op == "symbol":
-        return str(term.data)
-    if term.op == "size":
-        return size_text(term.args[0])
-    if term.op == "floordivsi":
-        return " / ".join(map(_factor_text, term.args))
-    if term.op != "polynomial":
-        return "?"
-    products = (
-        " * ".join([*([str(number)] if number != 1 or not factors else []), *map(_factor_text, factors)])
-        for factors, number in sorted(term.data, key=lambda each: not each[0])
-    )
-    return " + ".join(products).replace("+ -", "- ")
+    """As C would have it, but that a division rounds down. A question mark stands for anything else."""
+    texts: dict[Term, str] = {}
 
+    def factor(each: Term) -> str:
+        return f"({text})" if " " in (text := texts.get(each, str(each))) else text
 
-def _factor_text(term: Term) -> str:
-    return f"({text})" if " " in (text := size_text(term)) else text
+    for part in post_order([term]):
+        if part.op == "polynomial":
+            products = (
+                " * ".join([*([str(number)] if number != 1 or not factors else []), *map(factor, factors)])
+                for factors, number in sorted(part.data, key=lambda each: not each[0])
+            )
+            text = " + ".join(products).replace("+ -", "- ")
+        elif part.op == "size":
+            text = texts.get(part.args[0], str(part.args[0]))
+        else:
+            text = {"symbol": str(part.data), "floordivsi": " / ".join(map(factor, part.args))}.get(
+                part.op, "?"
+            )
+        texts[part] = text if len(text) < TOO_LONG else "?"
+    return texts.get(term, str(term))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from . import indices
 from .indices import Shape
 from .scalars import apply, substituted
-from .terms import TRUE, Expr, Term, parts, type_of, variable
+from .terms import TOO_LONG, TRUE, Expr, Term, args_of, free, parts, type_of, variable
 
 
 @dataclass(eq=False)
@@ -53,6 +53,18 @@ class Buffers:
 def offset_of(load: Expr) -> Term:
     """In elements."""
     return indices.linearize(load.args[1:], load.data.shape)
+
+
+def is_plain_load(term: Term) -> bool:
+    """One with no condition, whose indices read nothing."""
+    return args_of(term, "load")[:1] == (TRUE,) and len(parts("load", term)) == 1
+
+
+def is_view(element: Term) -> bool:
+    """Whether it needs no memory. Reshapes that do not cancel grow, until a copy ends the chain."""
+    if isinstance(element, Expr) and is_plain_load(element):
+        return element.length < TOO_LONG
+    return all(each.op in ("symbol", "undefined") for each in free(element))
 
 
 def buffers_in(*terms: Term) -> list[Buffer]:

@@ -8,12 +8,13 @@ from typing import Any
 
 # Types have MLIR's names, without signs. This one is also that of sizes and indices, on any target.
 INDEX = "i64"
+TOO_LONG = 200
 
 
 class Expr:
     """`op` on `args`. `data` is whatever else it needs, such as a comparison's predicate."""
 
-    __slots__ = ("__weakref__", "args", "data", "free", "key", "op", "type")
+    __slots__ = ("__weakref__", "args", "data", "free", "key", "length", "op", "type")
 
     def __init__(self, op: str, type: str, args: "tuple[Term, ...]", data: Any) -> None:
         self.op, self.type, self.args, self.data = op, type, args, data
@@ -22,6 +23,9 @@ class Expr:
         self.key: int = hash((zlib.crc32(f"{op} {type}".encode()), args, own))
         # The variables and the loads that it depends on.
         self.free: frozenset[Expr] = frozenset().union(*map(free, args))
+        # Its parts if written out, with a size as one. Sharing can make that exponential, so it is bounded.
+        inside = () if op in ("loop", "size") else args
+        self.length: int = min(1 + sum(x.length for x in inside if isinstance(x, Expr)), TOO_LONG)
 
     def __hash__(self) -> int:
         return self.key

@@ -6,9 +6,20 @@ from tilewright.aot.graph import indices
 from tilewright.aot.graph.function import Guard
 from tilewright.aot.graph.indices import Shape
 from tilewright.aot.graph.scalars import compare, rewritten
-from tilewright.aot.graph.tensors import Buffer, Buffers, Node, Origin, Padding, Tensor
-from tilewright.aot.graph.terms import FALSE, INDEX, TRUE, Expr, Term, args_of, free, op_of, type_of
+from tilewright.aot.graph.tensors import Buffer, Buffers, Node, Origin, Padding, Tensor, is_view
+from tilewright.aot.graph.terms import (
+    FALSE,
+    INDEX,
+    TRUE,
+    Term,
+    free,
+    op_of,
+    post_order,
+    type_of,
+)
 from tilewright.support.errors import InputError
+
+SIZE_STEP_LIMIT = 512
 
 
 def written_out(term: Term) -> Term:
@@ -34,27 +45,18 @@ class Builder:
             )
         if condition == FALSE:
             raise InputError(message)
-        guard = Guard(condition, self.origin.line, message)
-        if isinstance(condition, Expr) and condition.op == "andi":
-            for each in condition.args:
-                self.require(each, message)
-        elif condition != TRUE and self.guards.setdefault(condition, guard) is guard:
-            self._note_equality(guard)
+        for part in post_order([condition], lambda each: each.op != "andi"):
+            if part.op != "andi" and part != TRUE and part not in self.guards:
+                self.guards[part] = Guard(part, self.origin.line, message)
+                if part.op == "cmpi" and part.data == "eq" and type_of(part.args[0]) == INDEX:
+                    self._note_equality(indices.subtract(*part.args), self.guards[part])
 
-    def _note_equality(self, guard: Guard) -> None:
-        """a x = a y, or a x = a number."""
-        sides = args_of(guard.condition, "cmpi")
-        if (
-            not isinstance(guard.condition, Expr)
-            or guard.condition.data != "eq"
-            or type_of(sides[0]) != INDEX
-        ):
-            return
-        difference = indices.monomials(indices.subtract(*sides))
-        for factors, number in difference.items():
+    def _note_equality(self, zero: Term, guard: Guard) -> None:
+        """Of a x - a y, or of a x - a number."""
+        for factors, number in indices.monomials(zero).items():
             if [*map(op_of, factors)] == ["symbol"]:
                 other, rest = indices.divided(
-                    indices.subtract(indices.multiply(number, *factors), indices.subtract(*sides)), number
+                    indices.subtract(indices.multiply(number, *factors), zero), number
                 )
                 if rest == 0 and (other >= 0 if isinstance(other, int) else other.op == "symbol"):
                     self.equalities.append((factors[0], other, guard))
@@ -67,6 +69,8 @@ class Builder:
 
     def size(self, term: Term) -> Term:
         term = written_out(term)
+        if sum(1 for _ in post_order([term])) > SIZE_STEP_LIMIT:
+            raise InputError(f"a size takes more than the limit of {SIZE_STEP_LIMIT} steps to work out")
         shown = indices.size_text(term)
         self.require(
             compare("sge", term, 0), f"{self.origin.op} is given the size {shown}, which is negative"
@@ -91,9 +95,4 @@ class Builder:
 
     def tensor(self, shape: Shape, element: Term) -> Tensor:
         """A view if it can be one."""
-        is_load = op_of(element) == "load" and sum(each.op == "load" for each in free(element)) == 1
-        if (is_load and args_of(element, "load")[0] == TRUE) or all(
-            x.op in ("symbol", "undefined") for x in free(element)
-        ):
-            return Tensor(shape, element)
-        return self.node(shape, [element])
+        return Tensor(shape, element) if is_view(element) else self.node(shape, [element])

@@ -20,7 +20,7 @@ from .builder import Builder
 from .grammar import Op
 from .linalg_ops import Structured
 from .product import Function, bare_product
-from .syntax import ParsedFile
+from .syntax import ParsedFile, PlacedError
 from .values import Values, type_from
 
 # What one reading learns of the sizes can show the next one more, but seldom does.
@@ -28,10 +28,6 @@ _MOST_READINGS = 3
 _IN_A_BODY = ("arith.constant", "linalg.index", "tensor.extract", "tensor.dim", "cf.assert")
 # torch-mlir asserts this of the divisor, where PyTorch gives an infinity.
 _BEFORE_A_RECIPROCAL = "unimplemented: tensor with zero element"
-
-
-class _Refusal(InputError):
-    """It has its place already."""
 
 
 class _Ties:
@@ -84,13 +80,10 @@ class _Reader:
         outer, self.builder.origin = self.builder.origin, Origin(self.source.line(op), op.name)
         try:
             yield
-        except _Refusal:
+        except PlacedError:
             raise
-        except (InputError, RecursionError) as error:
-            try:
-                self.source.refuse(str(error) if isinstance(error, InputError) else "nested too deeply", op)
-            except InputError as placed:
-                raise _Refusal(placed) from None
+        except InputError as error:
+            self.source.refuse(str(error), op)
         self.builder.origin = outer
 
     def _block(self, op: Op, endings: Sequence[str]) -> list[Op]:

@@ -39,6 +39,10 @@ def _operation(name: str) -> type[Operation] | None:
     return type(name, (grammar.Op,), {"name": name}) if grammar.syntax_of(name) else None
 
 
+class PlacedError(InputError):
+    """It names its line already."""
+
+
 class ParsedFile(Parser):
     """A parsed file, which knows where each of its operations stands."""
 
@@ -79,7 +83,7 @@ class ParsedFile(Parser):
         self.refuse_line(message, self.line(self._operation_start if place is None else place))
 
     def refuse_line(self, message: str, line: int) -> NoReturn:
-        raise InputError(f"{self.file}:{line}: {' '.join(message.split())[:400]}") from None
+        raise PlacedError(f"{self.file}:{line}: {' '.join(message.split())[:400]}") from None
 
     def _screened(self) -> str:
         """The text with its debug locations blanked, because xDSL cannot read those that refer forwards."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from tilewright.aot.graph import indices
 from tilewright.aot.graph.indices import Shape
 from tilewright.aot.graph.scalars import all_of, any_of, apply, are_within, compare, select
-from tilewright.aot.graph.tensors import Padding, Tensor
+from tilewright.aot.graph.tensors import Padding, Tensor, is_plain_load
 from tilewright.aot.graph.terms import FALSE, TRUE, Term, constant, free, parts, type_of
 from tilewright.support.errors import InputError
 
@@ -69,7 +69,8 @@ def _groups(op: Op, narrow: int, wide: int) -> list[list[int]]:
 def _reshaped(op: Op, values: Values, source: Tensor, shape: Shape) -> Tensor:
     counts = indices.multiply(*source.shape), indices.multiply(*shape)
     values.builder.require_equal(*counts, f"the shapes of {op.name} disagree: the number of elements")
-    return source.reshaped(shape)
+    view = source.reshaped(shape)
+    return values.builder.tensor(*view) if is_plain_load(view.element) else view
 
 
 def _collapse(op: Op, values: Values) -> Tensor:

@@ -24,7 +24,7 @@ class ConvolutionCode(TiledCode):
     def __init__(self, frame: Frame, stage: Convolution, weights: Weights) -> None:
         super().__init__(frame, stage, weights)
         self.stage, body = stage, frame.body
-        self.layer = self._layer()
+        self.layer, self._most_scratch = self._layer(), frame.module.library.constants["TW_MOST_SCRATCH"]
         levels = [self._level(each) for each in self._targets()]
         self.kernels = [family.tiles.kernels[0] for family in levels]
         offsets = [0] * len(levels)
@@ -33,10 +33,7 @@ class ConvolutionCode(TiledCode):
             self.is_packed = True
         known: dict[str, ir.Value] = {"input": self._address(stage.lhs), "out": frame.addresses[stage.out]}
         known |= self.epilogue.members(frame, self.kernels)
-        sizes = (frame.word(each) for each in stage.extents)
-        body.finish_if(
-            body.value(f"xor i1 {body.all(body.compare('sgt', x, 0) for x in sizes)}, true"), ["ret void"]
-        )
+        body.finish_unless([body.compare("sgt", frame.word(x), 0) for x in stage.extents], ["ret void"])
         layer = {name: frame.word(each) for name, each in self.layer.items()}
         filter = self._address(stage.rhs)
         for family, offset in zip(levels, offsets, strict=True):
@@ -95,26 +92,21 @@ class ConvolutionCode(TiledCode):
     def _request(self, family: Family, layer: Mapping[str, Any], threads: ir.Value) -> dict[str, Any]:
         is_packed = isinstance(family, DenseFamily) and self.stage.rhs.is_weights
         members = {f"layer.{name}": value for name, value in layer.items()}
-        most = self.frame.module.library.constants["TW_MOST_SCRATCH"]
-        return members | {"layer.filter_is_packed": int(is_packed), "threads": threads, "most_scratch": most}
+        limits = {"threads": threads, "most_scratch": self._most_scratch}
+        return members | limits | {"layer.filter_is_packed": int(is_packed)}
 
     def _level(self, target: Target) -> Family:
         """With one kernel: that of typical sizes, where they are dynamic."""
         stage, out = self.stage, self.epilogue.out
-        layer = {
-            name: max(indices.typical(each), 1)
-            if name.endswith(("outputs", "batch", "filters", "groups", "taps"))
-            else indices.typical(each)
-            for name, each in self.layer.items()
-        }
+        # An empty layer never runs, and the planners take none.
+        counts = "outputs", "batch", "filters", "groups", "taps"
+        layer = {name: max(indices.typical(x), int(name.endswith(counts))) for name, x in self.layer.items()}
         own = DepthwiseFamily.of(stage.product, target, out) if stage.channels == stage.filters == 1 else None
         families: Iterator[Family] = filter(None, (own, DenseFamily.of(stage.product, target, out)))
         plans = ((each, each.plan(self._request(each, layer, 1))) for each in families)
         family, plan = next((each, plan) for each, plan in plans if plan["items"])
         is_static = all(isinstance(each, int) for name, each in self.layer.items() if name != "batch")
-        self.scratch = max(
-            self.scratch, plan["scratch"] if is_static else self._request(family, {}, 1)["most_scratch"]
-        )
+        self.scratch = max(self.scratch, plan["scratch"] if is_static else self._most_scratch)
         return family.only(family.tiles.kernels[plan["kernel"]])
 
     def _filter(self, family: Family) -> Any:

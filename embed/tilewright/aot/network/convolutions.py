@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from tilewright.aot.graph import indices
 from tilewright.aot.graph.scalars import substituted
-from tilewright.aot.graph.tensors import Padding, Tensor
+from tilewright.aot.graph.tensors import Padding, Tensor, is_plain_load
 from tilewright.aot.graph.terms import Expr, Term, bits_of, constant, free, is_float, number_of, parts
 from tilewright.library import library_for
 
 from .contractions import Contraction, Factor, count, flat
-from .lowering import is_plain_load, used
+from .lowering import used
 from .stages import Axis, Convolution, sums_of, type_of_element
 
 

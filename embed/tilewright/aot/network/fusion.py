@@ -7,7 +7,7 @@ from dataclasses import replace
 from tilewright.aot.graph import indices
 from tilewright.aot.graph.scalars import substituted
 from tilewright.aot.graph.tensors import Buffer, Node, Tensor, needed, offset_of, seen_through
-from tilewright.aot.graph.terms import TRUE, Expr, Term, parts, post_order
+from tilewright.aot.graph.terms import TOO_LONG, TRUE, Expr, Term, parts, post_order
 from tilewright.library import Library
 
 from .epilogue import stored_as
@@ -64,7 +64,7 @@ def _repeats_no_work(reader: Node, load: Expr, writer: Node) -> bool:
 
 
 def _size(terms: Sequence[Term]) -> int:
-    return sum(1 for _ in post_order(terms, lambda part: part.op == "load"))
+    return sum(1 for _ in post_order(terms))
 
 
 def _with_inlined(
@@ -76,7 +76,13 @@ def _with_inlined(
         if others or other < 0 or not _is_elementwise(writer):
             continue
         reader, load = stages[other], _only_load(stages[other], writer.out)
-        if load and pays(reader, load, writer) and _size(reader.terms + writer.terms) <= _MOST_OPERATIONS:
+        is_short = load and load.length < TOO_LONG
+        if (
+            load
+            and is_short
+            and pays(reader, load, writer)
+            and _size(reader.terms + writer.terms) <= _MOST_OPERATIONS
+        ):
             view = {writer.out: Tensor(writer.out.shape, writer.starts[0])}
             stages[other] = reader.with_terms(lambda term: seen_through(term, view))  # noqa: B023
             stages[other].origins = tuple(sorted({*reader.origins, *writer.origins}))

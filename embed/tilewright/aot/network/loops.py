@@ -21,11 +21,12 @@ Known = Mapping[Any, Value]
 _MOST_LANES = 16
 # Threads share the first loop that has so many turns.
 _ENOUGH_TURNS = 8
-# With a loop of so few, the rest of a vector would idle.
-_FEWEST_LANES = 2
 # Any other operation that joins terms may take the start more than once.
 _IDENTITIES = {"addf": -0.0, "addi": 0, "xori": 0, "mulf": 1, "muli": 1}
+# Added to the number of a loop, it gives one that no other has.
 _FIRST_MERGED_LOOP = 1024
+# The turns that are left for the last vector.
+_LEFT = variable("count", INDEX)
 
 
 def lanes_of(target: Target) -> int:
@@ -82,8 +83,7 @@ class Loops:
         fills_vectors = 1 < self.lanes <= indices.typical(indices.extent(inmost))
         if fills_vectors and _is_contiguous(inmost, term) and not _is_contiguous(last, term):
             return inmost
-        is_long = indices.typical(indices.extent(last)) >= _FEWEST_LANES
-        return last if is_long and self.lanes > 1 else 0
+        return last if self.lanes > 1 else 0
 
     @contextmanager
     def _turns(self, loop: Term, known: Known, step: int) -> Iterator[tuple[Known, ir.Value]]:
@@ -105,77 +105,66 @@ class Loops:
 
     def _nest(self, loops: Sequence[Term], known: Known, write: Callable[[Known, Term | None], None]) -> None:
         """`write` takes the count of lanes in use, or None for all."""
-        body, has_vectors = self.body, self.along in loops
+        body, extent = self.body, indices.extent(self.along)
         with ExitStack() as stack:
             for loop in loops:
-                known, left = stack.enter_context(
-                    self._turns(loop, known, self.lanes if loop == self.along else 1)
-                )
-            if not has_vectors or self.lanes == 1:
+                step = self.lanes if loop == self.along else 1
+                known, left = stack.enter_context(self._turns(loop, known, step))
+            if self.along not in loops:
                 return write(known, None)
-            extent = indices.extent(self.along)
             if not isinstance(extent, int) or extent >= self.lanes:
                 with body.when(body.compare("sge", left, self.lanes)):
                     write(known, None)
-            if (rest := indices.divided(extent, self.lanes)[1]) != 0:
+            if indices.divided(extent, self.lanes)[1] != 0:
                 with body.when(body.compare("slt", left, self.lanes)):
-                    count = variable("count", INDEX)
-                    write(
-                        {**known, count: size_value(body, str(left))},
-                        rest % self.lanes if isinstance(rest, int) and extent == rest else count,
-                    )
+                    count = extent % self.lanes if isinstance(extent, int) else _LEFT
+                    write({**known, _LEFT: size_value(body, str(left))}, count)
+
+    def _writer(self, known: Known, count: Term | None) -> Writer:
+        """It works on vectors once it is inside their loop."""
+        is_inside = self.along in known
+        return (
+            Writer(self.body, known, self.along, self.lanes, count) if is_inside else Writer(self.body, known)
+        )
 
     def _element(self, known: Known, count: Term | None) -> None:
-        node, is_across = self.node, self.along in self.outer
-        writer = Writer(self.body, known, *((self.along, self.lanes, count) if is_across else ()))
-        result, *others = map(writer.value, node.starts)
-        if node.updates and self.along in self.inner:
-            result = self._sum_of_lanes(writer, result)
-        elif node.updates:
-            starts = [writer.spread(each, writer.lanes) for each in (result, *others)]
-            result = self._accumulated(
-                known,
-                starts,
-                lambda inner, _: Writer(
-                    self.body, inner, *((self.along, self.lanes, count) if is_across else ())
-                ),
-            )
+        writer = self._writer(known, count)
+        starts = [*map(writer.value, self.node.starts)]
+        if self.along in self.inner:
+            result = self._sum_of_lanes(writer, starts[0])
+        elif self.node.updates:
+            result = self._accumulated(known, [writer.spread(each, writer.lanes) for each in starts], count)
+        else:
+            result = starts[0]
         writer.store(result, self.out, self.place)
 
-    def _accumulated(
-        self, known: Known, starts: list[Value], new_writer: Callable[[Known, Term | None], Writer]
-    ) -> Value:
+    def _accumulated(self, known: Known, starts: list[Value], outer_count: Term | None = None) -> Value:
         body = self.body
         slots = [body.slot(each.kind) for each in starts]
         body.do(*(f"store {each}, ptr {slot}" for each, slot in zip(starts, slots, strict=True)))
 
-        def loaded() -> list[Value]:
-            return [
-                x._replace(text=body.value(f"load {x.kind}, ptr {slot}"))
-                for x, slot in zip(starts, slots, strict=True)
-            ]
+        def loaded(number: int) -> Value:
+            return starts[number]._replace(
+                text=body.value(f"load {starts[number].kind}, ptr {slots[number]}")
+            )
 
         def update(known: Known, count: Term | None) -> None:
-            old = loaded()
-            writer = new_writer({**known, **{accumulator(n, x.type): x for n, x in enumerate(old)}}, count)
+            old = [*map(loaded, range(len(starts)))]
+            sums = {accumulator(number, each.type): each for number, each in enumerate(old)}
+            writer = self._writer({**known, **sums}, count or outer_count)
             for term, before, slot in zip(self.node.updates, old, slots, strict=True):
                 new = writer.spread(writer.value(term), before.lanes)
-                body.do(
-                    f"store {new if count is None else writer.select(writer.mask, new, before)}, ptr {slot}"
-                )
+                kept = new if count is None else writer.select(writer.mask, new, before)
+                body.do(f"store {kept}, ptr {slot}")
 
         self._nest(self.inner, known, update)
-        return loaded()[0]
+        return loaded(0)
 
     def _sum_of_lanes(self, writer: Writer, start: Value) -> Value:
         """Each lane joins its own terms, and then the lanes are joined."""
         op, _ = self.node.reduction() or ("", 0)
         first = writer.value(constant(start.type, _IDENTITIES[op])) if op in _IDENTITIES else start
-        lanes = self._accumulated(
-            writer.known,
-            [writer.spread(first, self.lanes)],
-            lambda known, count: Writer(self.body, known, self.along, self.lanes, count),
-        )
+        lanes = self._accumulated(writer.known, [writer.spread(first, self.lanes)])
         values = [start, *(writer.lane(lanes, number) for number in range(self.lanes))]
         known = {accumulator(number, start.type): value for number, value in enumerate(values)}
         terms: list[Term] = [*known]
@@ -185,8 +174,5 @@ class Loops:
 
 
 def _ceil_divide(body: ir.Body, a: ir.Value, b: ir.Value) -> ir.Value:
-    return (
-        a
-        if b == 1
-        else body.value(f"udiv {body.word} {body.arithmetic('add', a, body.arithmetic('add', b, -1))}, {b}")
-    )
+    raised = body.arithmetic("add", a, body.arithmetic("add", b, -1))
+    return a if b == 1 else body.value(f"udiv {body.word} {raised}, {b}")

@@ -15,10 +15,12 @@ from tilewright.aot.graph.tensors import (
     Origin,
     Tensor,
     buffers_in,
+    is_plain_load,
+    is_view,
     offset_of,
     seen_through,
 )
-from tilewright.aot.graph.terms import TRUE, Expr, Term, args_of, free, op_of, parts, post_order, type_of
+from tilewright.aot.graph.terms import Expr, Term, free, op_of, parts, post_order, type_of
 from tilewright.machine.target import Target
 
 from .stages import Strided
@@ -27,10 +29,6 @@ from .stages import Strided
 _FEW_ELEMENTS = 4096
 # Past any of a node's own.
 _FIRST_NEW_LOOP = 64
-
-
-def is_plain_load(term: Term) -> bool:
-    return args_of(term, "load")[:1] == (TRUE,) and len(parts("load", term)) == 1
 
 
 def used(loops: Sequence[Term], *terms: Term) -> list[Term]:
@@ -60,7 +58,7 @@ def split_loops(loops: Sequence[Term], terms: Sequence[Term]) -> tuple[list[Term
             return found, meanings
         whole, by = division
         sizes = indices.divided(indices.extent(whole), by)[0], by
-        first = max(_FIRST_NEW_LOOP, *(each.data + 1 for each in parts("loop", *found)))
+        first = max(_FIRST_NEW_LOOP, *(each.data + 1 for each in parts("loop", *found, *terms)))
         pair, place = indices.loops_over(sizes, first), found.index(whole)
         found[place : place + 1] = [each for each in pair if each != 0]
         change = {whole: indices.linearize(pair, sizes)}
@@ -109,7 +107,7 @@ class Lowering:
         inner: Sequence[Term] = (),
     ) -> Term:
         """A load of what a node with these terms gives, unless no memory is needed for it."""
-        if not updates and (is_plain_load(starts[0]) or all(each.op == "symbol" for each in free(starts[0]))):
+        if not updates and is_view(starts[0]):
             return starts[0]
         terms = *starts, *updates
         kept = in_memory_order(used(loops, *terms), *terms)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tilewright.aot.graph import indices
 from tilewright.aot.graph.function import Network
-from tilewright.aot.graph.tensors import Buffer, Node, Origin, Tensor, needed, offset_of
+from tilewright.aot.graph.tensors import Buffer, Node, Origin, Tensor, is_plain_load, needed, offset_of
 from tilewright.aot.graph.terms import Expr, Term, bytes_of
 from tilewright.library import library_for
 from tilewright.machine.target import Target
@@ -15,7 +15,7 @@ from .activations import with_activations
 from .contractions import Contraction
 from .convolutions import as_convolution
 from .fusion import fused
-from .lowering import Lowering, is_plain_load
+from .lowering import Lowering
 
 
 def size_of(buffer: Buffer) -> Term:

@@ -91,7 +91,7 @@ class Writer:
         return self._of(term)
 
     def word(self, term: Term) -> int | str:
-        return term if isinstance(term, int) else self._to_word(self.value(term))
+        return term if isinstance(term, int) else self._cast("trunc", self.value(term), self.body.word).text
 
     def store(self, value: Value, address: Value, offset: Term) -> None:
         """At an offset that steps by one from lane to lane."""
@@ -203,10 +203,7 @@ class Writer:
 
     def _floor_divide(self, a: Value, b: Value, is_count: bool) -> Value:
         if is_count:
-            word = self.body.word
-            return self._cast(
-                "zext", self._do("udiv", self._cast("trunc", a, word), self._cast("trunc", b, word)), INDEX
-            )
+            return self._do("udiv", a, b)
         zero, rest = Value("0", a.type), self._do("srem", a, b)
         differs = self._do("icmp slt", self._do("xor", rest, b), zero, type="i1")
         is_over = self._do("and", differs, self._do("icmp ne", rest, zero, type="i1"))
@@ -218,9 +215,6 @@ class Writer:
         text = self.body.value(f"{instruction} {value} to {kind_of(type, value.lanes)}")
         return self._frozen(instruction, Value(text, type, value.lanes))
 
-    def _to_word(self, value: Value) -> str:
-        return self._cast("trunc", value, self.body.word).text
-
     def _converted(self, op: str, value: Value, type: str) -> Value:
         if op != "bitcast" and value.type in NARROW_FLOATS:
             return self._in_library("load_operand", value, type)
@@ -228,11 +222,9 @@ class Writer:
             return self._in_library("narrow", value, type)
         return self._cast(CASTS[op].llvm, value, type)
 
-    def _shuffled(self, value: Value, picks: Sequence[int], other: Value | None = None) -> Value:
+    def _shuffled(self, value: Value, picks: Sequence[int]) -> Value:
         chosen = f"<{len(picks)} x i32> <{', '.join(f'i32 {each}' for each in picks)}>"
-        return Value(
-            self.body.value(f"shufflevector {value}, {other or value}, {chosen}"), value.type, len(picks)
-        )
+        return Value(self.body.value(f"shufflevector {value}, {value}, {chosen}"), value.type, len(picks))
 
     def _in_library(self, function: str, value: Value, type: str) -> Value:
         """Those functions work on memory, and on the lengths of vectors that the library's tiles have."""
