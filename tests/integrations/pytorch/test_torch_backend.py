@@ -253,3 +253,16 @@ def test_an_exported_program_is_converted_saved_loaded_and_compiled():
     with torch.no_grad():
         for run in loaded.module(), compiled(loaded.module()), loaded.run_decompositions().module():
             assert_same(run(x), model(x))
+
+
+@slow
+def test_a_model_may_call_the_operators_itself():
+    calls, ours = operator_calls(), torch.ops.tilewright
+    x, weights = calls[ours.linear][:2]
+
+    def forward(m, x):
+        q = ours.linear.default(x, [*m.weights], [], [], "", "packed").view(1, 5, 3, 8)
+        k = ours.linear.default(x, [*m.weights][::-1], [], [], storage="packed", steps="").view(1, 5, 3, 8)
+        return F.scaled_dot_product_attention(q, k, k)
+
+    check(Model(forward, weights=nn.ParameterList(weights)), x, took={"attention": 1})

@@ -12,13 +12,17 @@ from tilewright.runtime.native import Array
 
 from . import nodes, operators
 
+_NUMPY_METHODS = {"view": "reshape", "reshape": "reshape", "transpose": "swapaxes", "permute": "transpose"}
+# A node's op, its target, and its arguments after the first.
+_Call = tuple[str, Any, tuple[Any, ...]]
+
 
 def _split(x: Array, sizes: Sequence[int]) -> list[Array]:
     return [x[..., end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
 
 
-def _in_numpy(node: Node) -> tuple[str, Any, tuple[Any, ...]] | None:
-    """The op, the target and the further arguments of a view. No node writes to it, so a copy would do."""
+def _in_numpy(node: Node) -> _Call | None:
+    """How NumPy takes this view. No node writes to it, so a copy would do."""
     name, others = nodes.name_of(node), node.args[1:]
     if node.kwargs or nodes.may_write(node) or not node.args:
         return None
@@ -31,14 +35,15 @@ def _in_numpy(node: Node) -> tuple[str, Any, tuple[Any, ...]] | None:
         return None
     if name == "contiguous":
         return "call_method", "view", ()
-    method = {"view": "reshape", "reshape": "reshape", "transpose": "swapaxes", "permute": "transpose"}.get(
-        name
-    )
-    return (
-        ("call_method", method, others)
-        if method and not any(isinstance(x, torch.dtype) for x in others)
-        else None
-    )
+    if name not in _NUMPY_METHODS or any(isinstance(each, torch.dtype) for each in others):
+        return None
+    return "call_method", _NUMPY_METHODS[name], others
+
+
+def _can_work_in_arrays(layer: Node) -> bool:
+    """A 16-bit layer would give its sums, so it gives a tensor. A convolution's arrays have four axes."""
+    result = nodes.traced(layer)
+    return result.dtype.itemsize >= 4 and (layer.target is not operators.convolution or result.ndim == 4)
 
 
 def _reads_array(user: Node, value: Node, is_nhwc: bool) -> bool:
@@ -46,8 +51,7 @@ def _reads_array(user: Node, value: Node, is_nhwc: bool) -> bool:
         return False
     # Its weights are tensors, and so is a mask that may be skipped.
     tensors = user.args[3:4] if user.target is operators.attention else operators.weights_of(user)
-    result = nodes.traced(user)
-    return value not in tensors and result.dtype.itemsize >= 4 and (result.ndim == 4 or not is_nhwc)
+    return value not in tensors and _can_work_in_arrays(user)
 
 
 def _views_after(value: Node, is_nhwc: bool) -> list[Node] | None:
@@ -64,15 +68,14 @@ def _views_after(value: Node, is_nhwc: bool) -> list[Node] | None:
 
 
 def use_arrays(graph: Graph) -> set[Node]:
-    """Returns the layers that must give arrays. A 16-bit one would give its sums, so it gives a tensor."""
-    givers, views = set(), dict[Node, tuple[str, Any, tuple[Any, ...]]]()
+    """Returns the layers that must give arrays."""
+    makers, views = set(), dict[Node, _Call]()
     for node in graph.nodes:
         if node.target in (operators.linear, operators.convolution, operators.attention):
-            value, is_nhwc = nodes.traced(node), node.target is operators.convolution
-            is_plain = value.dtype.itemsize >= 4 and (value.ndim == 4 or not is_nhwc)
-            if is_plain and (found := _views_after(node, is_nhwc)) is not None:
-                givers.add(node)
+            is_nhwc = node.target is operators.convolution
+            if _can_work_in_arrays(node) and (found := _views_after(node, is_nhwc)) is not None:
+                makers.add(node)
                 views |= {view: call for view in found if (call := _in_numpy(view))}
     for view, (op, target, others) in views.items():
         view.op, view.target, view.args = op, target, (view.args[0], *others)
-    return givers
+    return makers

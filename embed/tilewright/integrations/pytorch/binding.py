@@ -11,7 +11,7 @@ from torch.fx import Graph, Node
 from . import array_values, layers, nodes, operators, orders, watching
 from .packing import Packed
 
-# With the place of the epilogue's operands, which the fixed arguments follow.
+# For each operator, its layer and the place of `operands` among its arguments. Those after it make the layer.
 _KINDS: dict[Any, tuple[Any, int]] = {
     operators.linear: (layers.Linear, 3),
     operators.convolution: (layers.Convolution, 4),
@@ -91,7 +91,7 @@ class _Stretch:
             self._packed.args = tuple(self._bank.inputs)
 
 
-def _bind(node: Node, stretch: _Stretch, givers: set[Node]) -> None:
+def _bind(node: Node, stretch: _Stretch, array_makers: set[Node]) -> None:
     given: Any = node.args
     dtype, inputs = nodes.traced(node).dtype, node.all_input_nodes
     layer: Any
@@ -102,8 +102,8 @@ def _bind(node: Node, stretch: _Stretch, givers: set[Node]) -> None:
         kind, operands = _KINDS[node.target]
         layer = kind(*given[operands + 1 :], dtype)
         node.args = given[0], stretch.packed(node, layer), *given[operands]
-    layer.gives_array, node.target = node in givers, layer.run
-    if isinstance(layer, layers.Convolution) and givers >= {node, given[0], *given[4]}:
+    layer.gives_array, node.target = node in array_makers, layer.run
+    if isinstance(layer, layers.Convolution) and array_makers >= {node, given[0], *given[4]}:
         node.target = layer.on_arrays()
     for each in inputs:
         if not each.users and _source(each) is not each:
@@ -112,7 +112,7 @@ def _bind(node: Node, stretch: _Stretch, givers: set[Node]) -> None:
 
 def bind(graph: Graph) -> None:
     writers = set(filter(nodes.may_write, graph.nodes)) | {graph.output_node()}
-    givers, stretch = array_values.use_arrays(graph), _Stretch()
+    array_makers, stretch = array_values.use_arrays(graph), _Stretch()
     for node in list(graph.nodes):
         if node in writers:
             stretch.end()
@@ -120,4 +120,4 @@ def bind(graph: Graph) -> None:
         elif node.target is operators.lay_out:
             node.target = orders.laid_out
         elif nodes.is_ours(node):
-            _bind(node, stretch, givers)
+            _bind(node, stretch, array_makers)

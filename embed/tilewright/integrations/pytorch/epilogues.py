@@ -17,6 +17,7 @@ _PLAIN: dict[str, list[Step]] = {
     "hardsigmoid": [("add", 3.0), ("clamp", 0.0, 6.0), ("multiply", 1 / 6)],
 }
 ELEMENTWISE = {*_PLAIN, "gelu", "leaky_relu", "hardtanh", "clamp", "add", "sub", "mul", "div"}
+# Operations whose result is never a view of an argument.
 _MAKE_NEW = {
     *ELEMENTWISE,
     "linear",
@@ -53,7 +54,7 @@ class Chain:
         return nodes.is_undisturbed(self.end, more[-1], apart_from=more)
 
 
-def _is_modest(number: float | None) -> bool:
+def _fits_float32(number: float | None) -> bool:
     return number is not None and abs(number) <= torch.finfo(torch.float32).max
 
 
@@ -81,7 +82,7 @@ def _arithmetic(node: Node, x: Node) -> list[Step] | None:
     if (number := nodes.number_of(other, may_specialise=False)) is not None:
         if name in ("sub", "div"):
             number = None if not (is_first and number) else -number if name == "sub" else 1 / number
-        return [("add" if name in ("add", "sub") else "multiply", number)] if _is_modest(number) else None
+        return [("add" if name in ("add", "sub") else "multiply", number)] if _fits_float32(number) else None
     value = nodes.tensor_of(other)
     if name not in ("add", "mul") or value is None or value.dtype not in FLOATS or not value.is_cpu:
         return None
@@ -106,7 +107,7 @@ def _steps_of(node: Node, x: Node) -> list[Step] | None:
         return [("gelu" if given["approximate"] == "none" else "gelu_tanh",)]
     if name == "leaky_relu" and (given := nodes.arguments(node, "input", negative_slope=0.01, inplace=False)):
         slope = nodes.number_of(given["negative_slope"])
-        return [("leaky_relu", slope)] if _is_modest(slope) else None
+        return [("leaky_relu", slope)] if _fits_float32(slope) else None
     if name == "hardtanh" and (given := nodes.arguments(node, "input", min_val=-1, max_val=1, inplace=False)):
         return _clamp(given["min_val"], given["max_val"])
     if name == "clamp" and (given := nodes.arguments(node, "input", min=None, max=None)):

@@ -47,8 +47,8 @@ def join_projections(graph: Graph) -> None:
         x, weights, biases, _, steps, storage = node.args
         if steps or storage == "plain" or any(each.op != "placeholder" for each in (*weights, *biases)):
             continue
-        is_fixed = isinstance(nodes.traced(weights[0]).shape[0], int)
-        if is_fixed and all(_takes_any_row_stride(user, node) for user in node.users):
+        is_one_layer = len(weights) == 1 and isinstance(nodes.traced(weights[0]).shape[0], int)
+        if is_one_layer and all(_takes_any_row_stride(user, node) for user in node.users):
             groups[x, len(biases), storage].append(node)
     for layers in groups.values():
         if len(layers) > 1 and nodes.is_undisturbed(layers[0], layers[-1]):

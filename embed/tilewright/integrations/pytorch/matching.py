@@ -37,8 +37,10 @@ class Matcher:
 
     def is_weight(self, node: object) -> bool:
         """Or a view of one, unless its shape varies: each shape would keep a packed copy."""
-        if not isinstance(node, Node) or node in self.weights:
-            return isinstance(node, Node)
+        if not isinstance(node, Node):
+            return False
+        if node in self.weights:
+            return True
         name = nodes.name_of(node)
         if name not in _VIEWS | _VIEWS_OR_COPIES or not node.args or not self.is_weight(node.args[0]):
             return False

@@ -105,7 +105,7 @@ def is_undisturbed(first: Node, last: Node, apart_from: Sequence[Node] = ()) -> 
 
 
 def arguments(node: Node, *required: str, **optional: Any) -> dict[str, Any] | None:
-    """By name, or None if the call has others. The first is known as `input`, whatever PyTorch calls it."""
+    """By name, or None if the call has others. `required` and `optional` are in the call's order."""
     names = [*required, *optional]
     found = optional | dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
     return found if len(node.args) <= len(names) and found.keys() == set(names) else None

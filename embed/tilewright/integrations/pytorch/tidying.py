@@ -29,8 +29,16 @@ def _distrust_values_that_change_form(graph: Graph) -> None:
             node.meta["is_unsteady"] = True
 
 
+def _pass_by_position(graph: Graph) -> None:
+    """For a model that calls our operators itself."""
+    for node in filter(nodes.is_ours, graph.nodes):
+        named = node.target._schema.arguments[len(node.args) :]
+        node.args, node.kwargs = (*node.args, *(node.kwargs[each.name] for each in named)), {}
+
+
 def tidy(graph: Graph) -> None:
     _distrust_values_that_change_form(graph)
+    _pass_by_position(graph)
     for node in list(graph.nodes):
         name, first = nodes.name_of(node), node.args[0] if node.args else None
         if not isinstance(first, Node):
