@@ -262,6 +262,22 @@ def test_tensors_that_share_a_weights_memory_cost_nothing(hold, run, packed, com
 
 
 @slow
+def test_the_heap_is_searched_again_only_for_a_new_holder(monkeypatch):
+    model, searches, search = layer(), [], gc.get_objects
+    monkeypatch.setattr(gc, "get_objects", lambda: searches.append(None) or search())
+    fast, _held = as_operator(model), model.state_dict()
+    for _ in range(3):
+        CHANGES[0](model)
+        agree(fast, model)
+    assert len(searches) == 1
+    array = np.from_dlpack(model.a.weight.detach())
+    for _ in range(2):
+        agree(fast, model)
+        array += 1
+    assert len(searches) == 2
+
+
+@slow
 def test_an_array_that_the_garbage_collector_does_not_list(monkeypatch):
     monkeypatch.undo()
     model = layer()

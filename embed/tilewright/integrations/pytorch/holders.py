@@ -4,6 +4,7 @@ Such a view holds a tensor, but so do a `state_dict` and an autograd graph, whic
 """
 
 import gc
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -57,19 +58,25 @@ class Holders:
                     in_dicts.update(map(id, values))
         return by_storage, in_dicts
 
-    def may_include_array(self, tensor: Tensor) -> bool:
-        known = [tensor] if tensor._base is None else [tensor, tensor._base]
+    def may_include_array(self, tensor: Tensor, seen: list[weakref.ref[Tensor]]) -> bool:
+        """`seen` keeps the other tensors on its storage for the next time, which may then need no search."""
+        own = [tensor] if tensor._base is None else [tensor, tensor._base]
+        known = {id(each): each for each in (*own, *(ref() for ref in seen)) if each is not None}
+        known = {key: each for key, each in known.items() if storage_id(each) == storage_id(tensor)}
         if counts(tensor)[0] > len(known):
             if gc.get_freeze_count():  # which hides objects from the search
                 return True
             by_storage, in_dicts = self._heap
-            explained, known = set(map(id, known)), by_storage[storage_id(tensor)]
+            known = {id(each): each for each in by_storage[storage_id(tensor)]}
+            others = [known[key] for key in known.keys() - map(id, own)]
             # `numpy()` fixes the storage's size, and makes a detached tensor that only the array refers to.
-            detached = {id(each) for each in known if each._base is None}
-            if not tensor.untyped_storage().resizable() and detached - explained - in_dicts:
+            is_fixed = not tensor.untyped_storage().resizable()
+            if is_fixed and any(each._base is None and id(each) not in in_dicts for each in others):
                 return True
+            seen[:] = map(weakref.ref, others)
         # DLPack holds a tensor from C++. So do views of it, and autograd.
-        expected = Counter(id(each._base) for each in known) + self._borrowed
+        expected = Counter(id(each._base) for each in known.values()) + self._borrowed
         return any(
-            references(each) > expected[id(each)] and not _is_in_autograd_graph(each) for each in known
+            references(each) > expected[key] and not _is_in_autograd_graph(each)
+            for key, each in known.items()
         )

@@ -61,6 +61,8 @@ class _Watch:
     copy: UntypedStorage | None = None
     # Its `holders.counts` when it was last found unfit for a mark.
     refused_at: tuple[int, int] | None = None
+    # Other tensors on it, such as those of a `state_dict`.
+    sharers: list[weakref.ref[Tensor]] = field(default_factory=list)
 
     def forget(self) -> None:
         while self.keys:
@@ -79,7 +81,7 @@ class _Watch:
             self.copy = None
         counts = holders.counts(tensor)
         is_fit = counts != self.refused_at and storages.can_mark(storage)
-        is_fit = is_fit and not others.may_include_array(tensor)
+        is_fit = is_fit and not others.may_include_array(tensor, self.sharers)
         # Whatever keeps taking pointers may only read through them, and to compare is quicker than to pack.
         if is_fit and self.doubts < 2:
             self.copy = None
