@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -57,8 +57,8 @@ def _compile_with_iree(source: str, flags: Sequence[str]) -> None:
     invocation.output_vm_bytecode(api.Output.open_membuffer())
 
 
-def _compile_times(folder: Path) -> Iterator[list[object]]:
-    source, settings = example("f32"), [(*iree.flags_for(Target.host()), *each) for each in iree.SETTINGS]
+def commands(source: str, folder: Path, settings: Iterable[Sequence[str]]) -> list[Callable[[], object]]:
+    """Our compiler's, and then IREE's with each of these lists of flags."""
     (folder / "m.mlir").write_text(source)
     # An installed package has its bytecode, even where Python is told to write none.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder)}
@@ -67,11 +67,14 @@ def _compile_times(folder: Path) -> Iterator[list[object]]:
         words = (*words, folder / "m.mlir", "-o", folder / "m.o")
         return functools.partial(subprocess.run, words, env=environment, check=True, capture_output=True)
 
+    theirs = (command(find_tool("iree-compile"), *iree.flags_for(Target.host()), *each) for each in settings)
+    return [command(sys.executable, "-m", "tilewright", "compile"), *theirs]
+
+
+def _compile_times(folder: Path) -> Iterator[list[object]]:
+    source, settings = example("f32"), [(*iree.flags_for(Target.host()), *each) for each in iree.SETTINGS]
     ways: dict[str, list[Callable[[], object]]] = {
-        "the whole command": [
-            command(sys.executable, "-m", "tilewright", "compile"),
-            *(command(find_tool("iree-compile"), *flags) for flags in settings),
-        ],
+        "the whole command": commands(source, folder, iree.SETTINGS),
         "in a running process": [
             lambda: Module(mlir.parse(source), Target.host(), Options()).link().object,
             *(functools.partial(_compile_with_iree, source, flags) for flags in settings),

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import re
+import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import iree.compiler
 import iree.runtime
 import numpy as np
+from iree.compiler.tools.binaries import find_tool
 
 from tilewright.integrations import export
 from tilewright.library import Product, library_for
@@ -28,6 +30,9 @@ from .mlir_text import in_bytes, matmul_source
 DATA_TILING = "--iree-opt-data-tiling"
 # Which of these is fastest depends on the type and the size.
 SETTINGS: tuple[tuple[str, ...], ...] = ((), (DATA_TILING,))
+_TO_LINALG = "torch-backend-to-linalg-on-tensors-backend-pipeline"
+FROM_TORCH = f"builtin.module(func.func(torch-decompose-complex-ops),{_TO_LINALG})"
+FROM_ONNX = f"builtin.module(torch-onnx-to-torch-backend-pipeline,{_TO_LINALG})"
 # Codes below this are IREE's.
 _FIRST_OWN_CODE = 0x80
 _TILE_IN_CALL = re.compile(r"call i32 @iree_uk_mmt4d\(.* i32 (\d+), i32 (\d+), i32 (\d+), i32 \d+, ptr")
@@ -46,6 +51,15 @@ def flags_for(target: Target) -> list[str]:
     if abi := target._machine_options()["abiname"]:
         flags.append(f"--iree-llvmcpu-target-abi={abi}")
     return flags
+
+
+def lowered(source: str, pipeline: str = FROM_TORCH) -> str:
+    """Run `iree-opt` on MLIR text."""
+    command = [find_tool("iree-opt"), f"--pass-pipeline={pipeline}"]
+    finished = subprocess.run(command, input=source, capture_output=True, text=True)
+    if finished.returncode:
+        raise InputError(f"iree-opt failed: {finished.stderr[:300]}")
+    return finished.stdout
 
 
 def compile_program(source: str, flags: Sequence[str] = (), target: Target | None = None) -> bytes:
@@ -68,7 +82,7 @@ def _on_device(array: Array, device: Any) -> Any:
         memory_type=iree.runtime.MemoryType.DEVICE_LOCAL,
         allowed_usage=iree.runtime.BufferUsage.DEFAULT | iree.runtime.BufferUsage.MAPPING,
         device=device,
-        buffer=np.ascontiguousarray(array).view(f"u{array.itemsize}"),
+        buffer=np.asarray(array, order="C").view(f"u{array.itemsize}"),
         element_type=getattr(iree.runtime.HalElementType, f"{kind}_{8 * array.itemsize}"),
     )
     return iree.runtime.DeviceArray(device, view)
@@ -81,6 +95,14 @@ def load(program: bytes, function: str, inputs: Sequence[Array], threads: int = 
     copy = iree.runtime.VmModule.copy_buffer(config.vm_instance, program)
     module = iree.runtime.load_vm_module(copy, config)
     return functools.partial(module[function], *(_on_device(in_bytes(array), device) for array in inputs))
+
+
+def without_conversions(call: Any) -> Callable[[], None]:
+    """A call from `load` that goes straight to IREE's virtual machine, and drops its result."""
+    arguments = iree.runtime.VmVariantList(len(call.args))
+    for each in call.args:
+        arguments.push_ref(each._buffer_view)
+    return lambda: call.func._invoke(arguments, iree.runtime.VmVariantList(1))
 
 
 def to_host(result: Any, dtype: np.dtype[Any]) -> Array:

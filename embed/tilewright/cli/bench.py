@@ -14,6 +14,7 @@ SUITES: dict[str, str] = {
     "tiles": "each type's best tile against the peak of its instruction",
     "latency": "the first call, a later process's first call, and small calls beside NumPy's",
     "compile": "the compile command and the code that it makes, against iree-compile",
+    "mlp": "a three-layer MLP from torch-mlir, compiled by us and by IREE",
     "et_soc1": "counts for each ET-SoC-1 kernel in the model, and their roofline bounds",
     "quantized": "quantised weights, against llama.cpp's ggml or ONNX Runtime's MatMulNBits",
     "attention": "fused attention against PyTorch",
