@@ -197,7 +197,12 @@ def assert_near(name, found, exact, bound):
     assert fits.all(), (name, np.flatnonzero(~fits)[:5], found[~fits][:5], wanted[~fits][:5])
 
 
-@pytest.mark.parametrize(("element", "how"), [*ways("f32", "f64", "f16", "bf16")])
+NO_FPU = [
+    pytest.param(x, Target("riscv_32"), id=f"{x}-emulated", marks=pytest.mark.slow) for x in ("f32", "f64")
+]
+
+
+@pytest.mark.parametrize(("element", "how"), [*ways("f32", "f64", "f16", "bf16"), *NO_FPU])
 def test_floats(element, how):
     table, operands = FLOATS | (THROUGH_F64 if element != "f64" else {}), floats(element)
     for (name, (function, bound)), found in zip(

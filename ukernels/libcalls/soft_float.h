@@ -100,6 +100,19 @@ TW_INLINE number divide(format f, number a, number b) {
   return normalized(a.negative != b.negative, a.exponent - b.exponent, quotient << (TOP + 1 - digits) | (rest != 0));
 }
 
+// One bit at a time. `rest` is what the root's square still lacks, divided by that bit.
+TW_INLINE number square_root(number x) {
+  enum { HEADROOM = 3 };
+  if (x.kind != ZERO && x.negative) return (number){NOT_A_NUMBER};
+  if (x.kind != FINITE) return x;
+  word root = 0, rest = x.significand >> HEADROOM << (x.exponent & 1);
+  TW_ROLLED
+  for (word bit = (word)1 << (TOP - HEADROOM); bit; bit >>= 1, rest <<= 1) {
+    if (rest >= 2 * root + bit) rest -= 2 * root + bit, root += bit;
+  }
+  return (number){FINITE, false, x.exponent >> 1, root << HEADROOM | (rest != 0)};
+}
+
 TW_INLINE word magnitude(format f, word bits) { return bits & (((word)1 << (f.exponent_bits + f.fraction_bits)) - 1); }
 TW_INLINE bool is_nan(format f, word bits) { return magnitude(f, bits) > (word)(2 * bias(f) + 1) << f.fraction_bits; }
 
@@ -144,6 +157,7 @@ typedef double df;
   intptr_t LIBCALL(__unord##type##2)(type a, type b) { \
     return is_nan(FORMAT_##type, BITS(type, a)) || is_nan(FORMAT_##type, BITS(type, b)); \
   } \
+  type LIBCALL(sqrt##suffix)(type x) { return OUT(type, square_root(IN(type, x))); } \
   type LIBCALL(fmin##suffix)(type a, type b) { return a < b || b != b ? a : b; } \
   type LIBCALL(fmax##suffix)(type a, type b) { return a > b || b != b ? a : b; }
 
