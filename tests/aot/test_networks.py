@@ -13,7 +13,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from compiled import command, foreign_targets
-from networks import Object, Writer, small_cnn
+from networks import Object, Writer, small_cnn, typed
 from tilewright.aot import mlir
 from tilewright.aot.execute import Program
 from tilewright.aot.interface import Options
@@ -244,6 +244,16 @@ def test_a_deep_network_on_dynamic_images_copies_nothing():
         x = writer.clamp(writer.bias(writer.conv(padded, writer.constant((3, 3, 2, 2)), stride=2)))
     stages = schedule(*mlir.parse(writer.text(x)), Target.host()).stages
     assert [type(stage).__name__ for stage in stages] == ["Convolution"] * 7
+
+
+def test_a_filter_needs_a_tap():
+    writer = Writer()
+    x, w = writer.argument((1, 4, 4, 2)), writer.argument((2, 2, 2, 3), dynamic=[0])
+    zeros = writer.constant((1, 3, 3, 3))
+    text = f"linalg.conv_2d_nhwc_hwcf ins({typed([x, w])}) outs({typed([zeros])}) -> {zeros.type}"
+    (network,) = mlir.parse(writer.text(zeros._replace(name=writer.line(text))))
+    with pytest.raises(InputError, match="has no taps, with arg1_dim0 = 0"):
+        network.sizes([(1, 4, 4, 2), (0, 2, 2, 3)])
 
 
 def test_a_size_that_overflows_is_refused():

@@ -60,6 +60,12 @@ def is_plain_load(term: Term) -> bool:
     return args_of(term, "load")[:1] == (TRUE,) and len(parts("load", term)) == 1
 
 
+def is_all_in_order(load: Expr, shape: Shape) -> bool:
+    """Whether, as the element of a tensor of this shape, it is its buffer with at most another shape."""
+    is_all = load.args[0] == TRUE and load.data.count == indices.multiply(*shape)
+    return is_all and offset_of(load) == indices.linearize(indices.loops_over(shape), shape)
+
+
 def is_view(element: Term) -> bool:
     """Whether it needs no memory. Reshapes that do not cancel grow, until a copy ends the chain."""
     if isinstance(element, Expr) and is_plain_load(element):

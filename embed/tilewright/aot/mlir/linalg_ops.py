@@ -258,6 +258,10 @@ class Structured:
         for step, count in zip(linear[1], counts, strict=True):
             end = indices.typical(step) > 0
             ends[end] = indices.add(ends[end], indices.multiply(step, indices.subtract(count, 1)))
+        for each in loops if len(loops) > 1 else ():
+            if each.data >= len(self.outputs[0].shape):
+                has_taps = compare("sgt", written_out(indices.extent(each)), 0)
+                self.builder.require(has_taps, f"a window of {self.name} has no taps")
         cases = [*(compare("eq", each, 0) for each in counts), are_within(ends, [written_out(size)] * 2)]
         self.builder.require(any_of(cases), f"{self.name} reaches outside an input")
 

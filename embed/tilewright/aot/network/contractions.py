@@ -104,11 +104,8 @@ class Contraction:
         outer = used(self.node.loops, a.element, b.element)
         is_weights = [is_known(each.element, inner) for each in (a, b)]
         b_has_own = any(each not in free(a.element) for each in outer)
-        if (
-            is_weights[0]
-            if is_weights[0] != is_weights[1]
-            else b_has_own and outer[-1] not in free(b.element)
-        ):
+        a_is_last = b_has_own and outer[-1] not in free(b.element)
+        if is_weights[0] if is_weights[0] != is_weights[1] else a_is_last:
             a, b = b, a
         product, lhs, rhs = self.typed(a, b)
 
@@ -164,12 +161,15 @@ def count(loops: Sequence[Term]) -> Term:
     return indices.multiply(*indices.extents(loops))
 
 
+def as_one(loop: Term, group: Sequence[Term]) -> dict[Term, Term]:
+    """Each loop of the group, in terms of one that runs through them all."""
+    return dict(zip(group, indices.delinearize(loop, indices.extents(group)), strict=True))
+
+
 def merged(groups: Sequence[Sequence[Term]]) -> tuple[Shape, dict[Term, Term]]:
     """One loop for each group of them, and what each of the old ones is in terms of those."""
-    loops, meanings = indices.loops_over(map(count, groups)), dict[Term, Term]()
-    for loop, group in zip(loops, groups, strict=True):
-        meanings |= zip(group, indices.delinearize(loop, indices.extents(group)), strict=True)
-    return loops, meanings
+    loops = indices.loops_over(map(count, groups))
+    return loops, {old: new for pair in zip(loops, groups, strict=True) for old, new in as_one(*pair).items()}
 
 
 def _are_in_place(groups: Sequence[Sequence[Term]], lhs: Term, rhs: Term) -> bool:

@@ -8,7 +8,7 @@ from tilewright.aot.graph.tensors import Padding, Tensor, is_plain_load
 from tilewright.aot.graph.terms import Expr, Term, bits_of, constant, free, is_float, number_of, parts
 from tilewright.library import library_for
 
-from .contractions import Contraction, Factor, count, flat
+from .contractions import Contraction, Factor, as_one, count, flat
 from .lowering import used
 from .stages import Axis, Convolution, sums_of, type_of_element
 
@@ -53,14 +53,9 @@ def _window(
 
 def _windows(contraction: Contraction, load: Expr, weights: Term, padding: Padding) -> list[_Window] | None:
     """Two of them, or None. An axis is one if it has outputs and taps, or is padded."""
-    places, found = load.args[1:], []
-    sliding = [
-        place
-        for place, index in enumerate(places)
-        if used(contraction.node.loops, index)
-        and used(contraction.node.inner_loops, index)
-        and not used(used(contraction.node.loops, index), weights)
-    ]
+    node, places, found = contraction.node, load.args[1:], []
+    outputs = [each for each in node.loops if each not in free(weights)]
+    sliding = [place for place, x in enumerate(places) if used(outputs, x) and used(node.inner_loops, x)]
     for place, index in enumerate(places):
         if place in sliding or padding.source.shape[place] != load.data.shape[place]:
             window = _window(contraction, weights, index, place, padding)
@@ -75,7 +70,9 @@ def _padding_value(factor: Factor, padding: Padding) -> int | None:
     number, type = number_of(padding.value), padding.source.type
     if number is None or is_float(type):
         return 0 if number == 0 else None
-    return int(number) % (1 << bits_of(type)) if factor.is_unsigned else -number if type == "i1" else number
+    if factor.is_unsigned:
+        return int(number) % (1 << bits_of(type))
+    return int(-number if type == "i1" else number)
 
 
 def as_convolution(contraction: Contraction) -> Term | None:
@@ -109,11 +106,8 @@ def _lowered(
     batch, filters = ([x for x in used(outer, each.element) if x not in groups] for each in (image, weights))
     channels = [each for each in node.inner_loops if each not in (0, y.tap, x.tap)]
 
-    def meanings(loop: Term, group: list[Term]) -> dict[Term, Term]:
-        return dict(zip(group, indices.delinearize(loop, indices.extents(group)), strict=True))
-
     image_loops = indices.loops_over([count(batch), y.axis.inputs, x.axis.inputs, count(groups + channels)])
-    in_image = meanings(image_loops[0], batch) | meanings(image_loops[3], groups + channels)
+    in_image = as_one(image_loops[0], batch) | as_one(image_loops[3], groups + channels)
     assert isinstance(image.element, Expr)
     places = [substituted(each, in_image) for each in image.element.args[1:]]
     for window, loop in zip(windows, image_loops[1:3], strict=True):
@@ -122,7 +116,7 @@ def _lowered(
 
     filter_loops = indices.loops_over([y.axis.taps, x.axis.taps, count(channels), count(groups + filters)])
     in_filter = {y.tap: filter_loops[0], x.tap: filter_loops[1]}
-    in_filter |= meanings(filter_loops[2], channels) | meanings(filter_loops[3], groups + filters)
+    in_filter |= as_one(filter_loops[2], channels) | as_one(filter_loops[3], groups + filters)
     product, lhs, rhs = contraction.typed(
         image._replace(element=lowering.seen(source.at(places))),
         weights._replace(element=substituted(lowering.seen(weights.element), in_filter)),

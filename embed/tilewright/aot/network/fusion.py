@@ -1,13 +1,21 @@
 """Joins stages, so that what only one of them reads never goes through memory."""
 
 import collections
+import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from tilewright.aot.graph import indices
 from tilewright.aot.graph.scalars import substituted
-from tilewright.aot.graph.tensors import Buffer, Node, Tensor, needed, offset_of, seen_through
-from tilewright.aot.graph.terms import TOO_LONG, TRUE, Expr, Term, parts, post_order
+from tilewright.aot.graph.tensors import (
+    Buffer,
+    Node,
+    Tensor,
+    is_all_in_order,
+    needed,
+    seen_through,
+)
+from tilewright.aot.graph.terms import TOO_LONG, Expr, parts, post_order
 from tilewright.library import Library
 
 from .epilogue import stored_as
@@ -44,27 +52,21 @@ def _only_load(reader: Node, buffer: Buffer) -> Expr | None:
 
 def _reads_in_order(reader: Node, load: Expr, _: Node | None = None) -> bool:
     """Each element of its output comes from the one at the same place in memory."""
-    is_whole = _is_elementwise(reader) and load.args[0] == TRUE and load.data.count == reader.out.count
-    return is_whole and offset_of(load) == indices.linearize(reader.loops, reader.out.shape)
+    return _is_elementwise(reader) and is_all_in_order(load, reader.out.shape)
 
 
 def _repeats_no_work(reader: Node, load: Expr, writer: Node) -> bool:
     """Padding is no work."""
-    loops = [
-        *reader.loops,
-        *(
-            []
-            if isinstance(reader, Tiled) or load not in parts("load", *reader.updates)
-            else reader.inner_loops
-        ),
-    ]
-    turns = indices.multiply(*indices.extents(loops))
+    inner = reader.inner_loops if load in parts("load", *reader.updates) else ()
+    turns = indices.multiply(*indices.extents((*reader.loops, *inner)))
     is_padding = [each.op for each in writer.origins] == ["tensor.pad"]
     return is_padding or indices.is_at_most(turns, writer.out.count)
 
 
-def _size(terms: Sequence[Term]) -> int:
-    return sum(1 for _ in post_order(terms))
+def _are_short(reader: Node, load: Expr, writer: Node) -> bool:
+    return (
+        load.length < TOO_LONG and sum(1 for _ in post_order(reader.terms + writer.terms)) <= _MOST_OPERATIONS
+    )
 
 
 def _with_inlined(
@@ -76,15 +78,9 @@ def _with_inlined(
         if others or other < 0 or not _is_elementwise(writer):
             continue
         reader, load = stages[other], _only_load(stages[other], writer.out)
-        is_short = load and load.length < TOO_LONG
-        if (
-            load
-            and is_short
-            and pays(reader, load, writer)
-            and _size(reader.terms + writer.terms) <= _MOST_OPERATIONS
-        ):
-            view = {writer.out: Tensor(writer.out.shape, writer.starts[0])}
-            stages[other] = reader.with_terms(lambda term: seen_through(term, view))  # noqa: B023
+        if load and pays(reader, load, writer) and _are_short(reader, load, writer):
+            views = {writer.out: Tensor(writer.out.shape, writer.starts[0])}
+            stages[other] = reader.with_terms(functools.partial(seen_through, views=views))
             stages[other].origins = tuple(sorted({*reader.origins, *writer.origins}))
             del stages[place]
             for each in writer.inputs:
@@ -97,23 +93,26 @@ def _with_epilogues(given: Sequence[Node], results: Collection[Buffer], library:
     stages, readers = dict(enumerate(given)), _readers(given, results)
     writers = {stage.out: place for place, stage in enumerate(given) if isinstance(stage, Tiled)}
     for place, reader in enumerate(given):
+        own = [each for each in reader.inputs if each in writers and readers[each] == {place}]
         # The latest, since the others must have finished by then.
-        for buffer in reversed(
-            [each for each in reader.inputs if each in writers and readers[each] == {place}]
-        ):
-            tiled, load = given[writers[buffer]], _only_load(reader, buffer)
-            assert isinstance(tiled, Tiled)
-            if (
-                load
-                and _reads_in_order(reader, load)
-                and stored_as(reader.out.type, tiled.product.sum, library)
-            ):
-                places = indices.delinearize(indices.linearize(tiled.loops, tiled.extents), reader.out.shape)
-                epilogue = substituted(
-                    reader.starts[0], {load: tiled.sums, **dict(zip(reader.loops, places, strict=True))}
-                )
-                origins = tuple(sorted({*tiled.origins, *reader.origins}))
-                stages[place] = replace(tiled, out=reader.out, starts=(epilogue,), origins=origins)
+        for buffer in reversed(own):
+            if joined := _with_epilogue(given[writers[buffer]], reader, library):
+                stages[place] = joined
                 del stages[writers[buffer]]
                 break
     return needed([*stages.values()], results)
+
+
+def _with_epilogue(tiled: Node, reader: Node, library: Library) -> Tiled | None:
+    assert isinstance(tiled, Tiled)
+    load = _only_load(reader, tiled.out)
+    if not (
+        load and _reads_in_order(reader, load) and stored_as(reader.out.type, tiled.product.sum, library)
+    ):
+        return None
+    places = indices.delinearize(indices.linearize(tiled.loops, tiled.extents), reader.out.shape)
+    epilogue = substituted(
+        reader.starts[0], {load: tiled.sums, **dict(zip(reader.loops, places, strict=True))}
+    )
+    origins = tuple(sorted({*tiled.origins, *reader.origins}))
+    return replace(tiled, out=reader.out, starts=(epilogue,), origins=origins)

@@ -1,11 +1,11 @@
 """From a network to its stages, and to where their buffers lie."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tilewright.aot.graph import indices
 from tilewright.aot.graph.function import Network
-from tilewright.aot.graph.tensors import Buffer, Node, Origin, Tensor, is_plain_load, needed, offset_of
+from tilewright.aot.graph.tensors import Buffer, Node, Origin, Tensor, is_all_in_order, needed
 from tilewright.aot.graph.terms import Expr, Term, bytes_of
 from tilewright.library import library_for
 from tilewright.machine.target import Target
@@ -28,7 +28,7 @@ class Schedule:
     # The buffer that each result is.
     results: list[Buffer]
     # The buffers that take turns in each part of the scratch memory.
-    slots: list[list[Buffer]] = field(default_factory=list)
+    slots: list[list[Buffer]]
 
 
 def _element(lowering: Lowering, node: Node) -> Term:
@@ -45,13 +45,8 @@ def _results(lowering: Lowering, network: Network) -> Iterator[Buffer]:
     lowering.origins = (Origin(network.line, "return"),)
     for result in network.results:
         element, loops = lowering.seen(result.element), indices.loops_over(result.shape)
-        is_whole = isinstance(element, Expr) and is_plain_load(element) and element.data in free
-        if (
-            is_whole
-            and isinstance(element, Expr)
-            and element.data.count == indices.multiply(*result.shape)
-            and offset_of(element) == indices.linearize(loops, result.shape)
-        ):
+        is_computed = isinstance(element, Expr) and element.op == "load" and element.data in free
+        if isinstance(element, Expr) and is_computed and is_all_in_order(element, result.shape):
             free.remove(element.data)
             yield element.data
         else:

@@ -1,6 +1,6 @@
 """The stages that run on tiles. Any other stage is a plain node, whose loops are written out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.aot.graph import indices
@@ -77,4 +77,4 @@ class Convolution(Tiled):
     # In each group.
     channels: Term
     filters: Term
-    padding_value: int = field(default=0)
+    padding_value: int = 0
