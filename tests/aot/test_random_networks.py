@@ -1,48 +1,156 @@
-"""Random functions of several operations against NumPy.
+"""Random chains of views, products, convolutions and reductions, against NumPy.
 
 With TILEWRIGHT_FUZZ_MINUTES=30, it goes on with further seeds for that long.
 """
 
-import itertools
 import os
 import time
-from unittest import mock
 
 import numpy as np
 import pytest
 
-from guarded import guarded
-from random_networks import RandomNetwork
-from tilewright import Target
-from tilewright.aot import execute, mlir
-from tilewright.aot.graph.primitives import numpy_type
+from networks import Object, Writer
+from tilewright.aot import mlir
+from tilewright.aot.graph import arrays, indices
+from tilewright.aot.graph.tensors import Tensor
+from tilewright.aot.network.lowering import Lowering
+from tilewright.machine.target import Target
+
+MINUTES = float(os.environ.get("TILEWRIGHT_FUZZ_MINUTES", 0))
 
 
-# Small stages are shared among the threads too.
-@mock.patch.object(execute, "_TURNS_WORTH_SHARING", 0)
+def a_view(writer, x):
+    random, shape = writer.random, x.array.shape
+    axis, kind = int(random.integers(len(shape))), random.integers(5)
+    if kind == 0:
+        return writer.transpose(x, random.permutation(len(shape)).tolist())
+    if kind == 1 and axis + 1 < len(shape):
+        return writer.collapse(x, axis)
+    if kind == 2 and len(shape) < 5:
+        return writer.expand(x, axis, int(random.choice([n for n in range(1, 13) if shape[axis] % n == 0])))
+    if kind == 3 and shape[axis]:
+        start, step = int(random.integers(min(shape[axis], 2))), int(random.integers(1, 3))
+        return writer.slice(x, axis, start, -((start - shape[axis]) // step), step)
+    return writer.pad(
+        x,
+        [tuple(random.integers(0, 3, 2).tolist()) if each == axis else (0, 0) for each in range(len(shape))],
+        1,
+    )
+
+
+def an_operand(writer, shape, element):
+    random = writer.random
+    if random.integers(2) or len(writer.arguments) > 3:
+        return writer.constant(shape, element)
+    return writer.argument(
+        shape,
+        element,
+        dynamic=[axis for axis in range(len(shape)) if random.integers(6) == 0][
+            : 8 - sum(x.sizes.count("?") for x in writer.arguments)
+        ],
+    )
+
+
+def a_product(writer, x):
+    random, letters = writer.random, "abcde"[: x.array.ndim]
+    summed = "".join(random.permutation([*letters])[: random.integers(1, 3)])
+    shared = "".join(each for each in letters if each not in summed and random.integers(5) == 0)
+    other = "".join(random.permutation([*summed, *shared, "n"]))
+    sizes = dict(zip(letters, x.array.shape, strict=True)) | {"n": int(random.choice([1, 3, 8, 35]))}
+    out = [each for each in letters + "n" if each not in summed]
+    out = "".join(out if random.integers(3) else random.permutation(out))
+    w = an_operand(writer, [sizes[each] for each in other], x.element)
+    if random.integers(4):
+        return writer.contract(f"{letters},{other}->{out}", x, w)
+    return writer.contract(f"{other},{letters}->{out}", w, x)
+
+
+def a_convolution(writer, x):
+    random = writer.random
+    while x.array.ndim != 4:
+        x = writer.collapse(x, 0) if x.array.ndim > 4 else writer.expand(x, 0, max(x.array.shape[0], 1))
+    if random.integers(2):
+        x = writer.pad(
+            x,
+            [(0, 0), *map(tuple, random.integers(0, 3, (2, 2)).tolist()), (0, 0)],
+            int(random.integers(4) == 0),
+        )
+    stride, dilation = random.integers(1, 3, 2).tolist()
+    if 0 in x.array.shape[1:3]:
+        return x
+    taps = [int(random.integers(1, min((size - 1) // dilation + 1, 3) + 1)) for size in x.array.shape[1:3]]
+    w = an_operand(
+        writer, [*taps, x.array.shape[3], *[int(random.choice([1, 5, 18]))][: random.integers(2)]], x.element
+    )
+    return writer.conv(x, w, stride=stride, dilation=dilation)
+
+
+def random_network(seed):
+    writer = Writer(seed)
+    random, element = writer.random, "i32" if seed % 5 == 0 else "f32"
+    shape = random.choice([0, 1, 2, 3, 4, 6, 9, 12], random.integers(2, 5), p=[0.02, *[0.14] * 7]).tolist()
+    x = writer.argument(
+        shape, element, dynamic=[axis for axis in range(len(shape)) if random.integers(3) == 0]
+    )
+    earlier, layers = [x], 0
+    for _ in range(random.integers(2, 9)):
+        kind, axis = random.integers(10), int(random.integers(x.array.ndim))
+        if kind < 3:
+            x = a_view(writer, x)
+        elif kind < 6 and layers < 2 and x.array.size < 4000:
+            x, layers = (a_convolution if kind == 5 else a_product)(writer, x), layers + 1
+        elif kind == 6 and x.array.ndim > 1:
+            x = writer.sum(x, axis)
+        elif kind == 7:
+            alike = [each for each in earlier if each.array.shape == x.array.shape]
+            other = (
+                alike[0]
+                if random.integers(2)
+                else writer.broadcast(an_operand(writer, [x.array.shape[axis]], element), x, [axis])
+            )
+            x = writer.add(x, other) if random.integers(3) else writer.concat(x, other, axis)
+        else:
+            x = writer.clamp(writer.bias(x, axis), -9, 9)
+        earlier.append(x)
+    return writer, [x, *[earlier[random.integers(len(earlier))]][: int(random.integers(4) == 0)]]
+
+
 def check(seed):
-    network, end = RandomNetwork(seed), ("start", "end")[seed % 2]
-    program = execute.Program(mlir.parse(network.text)[0], Target.host())
-    inputs = [guarded(each.values.astype(numpy_type(each.element)), at=end) for each in network.arguments]
-    results = program(inputs)
-    for found, expected in zip(
-        results if isinstance(results, tuple) else [results], network.results, strict=True
-    ):
-        wanted = expected.values.astype(found.dtype)
-        np.testing.assert_array_equal(found, wanted, f"seed {seed}:\n{network.text}", strict=True)
+    writer, results = random_network(seed)
+    if not isinstance(mlir.parse(writer.text(*results))[0], mlir.Network):
+        results = [writer.clamp(*results)]
+    Object(writer.text(*results)).check(writer, *results, count=1 if seed % 3 else 3)
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 1)) for seed in range(8)]
+    "seed", [*range(2), *(pytest.param(x, marks=pytest.mark.slow) for x in (*range(2, 20), 89, 459))]
 )
-def test_a_few_seeds(seed):
+def test_a_random_network(seed):
     check(seed)
 
 
 @pytest.mark.slow
-def test_differential_on_further_seeds():
-    end = time.monotonic() + 60 * float(os.environ.get("TILEWRIGHT_FUZZ_MINUTES", 0))
-    for seed in itertools.count(100):
-        check(seed)
-        if time.monotonic() > end:
-            break
+def test_differential_networks():
+    deadline, seed = time.monotonic() + 60 * MINUTES, 1000
+    check(seed)
+    while time.monotonic() < deadline:
+        check(seed := seed + 1)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_views_of_constants_leave_no_stage(seed):
+    writer = Writer(seed)
+    shape = writer.random.choice([1, 2, 3, 4, 6], 3).tolist()
+    x = writer.constant(shape, array=np.arange(np.prod(shape), dtype=np.float32).reshape(shape))
+    for _ in range(7):
+        x = a_view(writer, x)
+    (network,) = mlir.parse(writer.text(x))
+    lowering = Lowering(network, Target.host())
+    for node in network.nodes:
+        element = lowering.computed(node.loops, [lowering.seen(node.starts[0])])
+        lowering.views[node.out] = Tensor(node.out.shape, element)
+    element = lowering.seen(network.results[0].element)
+    assert not lowering.stages
+    np.testing.assert_array_equal(
+        arrays.evaluate(element, indices.loops_over(x.array.shape)), x.array, strict=True
+    )

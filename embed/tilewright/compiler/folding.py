@@ -3,10 +3,13 @@
 That needs no executable memory and no library for this machine, and gives what the target would compute.
 """
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from tilewright.library import Library
+from tilewright.machine.target import Target
 from tilewright.support import llvm
 
 from . import ir
@@ -31,8 +34,15 @@ def constants(body: ir.Body, values: Sequence[str]) -> list[Any]:
     """Ends `body`, which has no parameters, and gives what these of its typed values come to."""
     module = body.module
     body.do(ir.call(module.address(_ANSWER)[1:], values), "ret void")
+    return [*_folded(str(module), module.target, module.library)]
+
+
+# The layers of a network often ask the same.
+@functools.lru_cache(maxsize=64)
+def _folded(source: str, target: Target, _: Library) -> list[Any]:
+    """The library is a part of the key, since a setting can change it."""
     with llvm.LOCK:
-        state = LinkState(str(module), module.target)
+        state = LinkState(source, target)
         state.resolve(inline_tiles=False)
         llvm.optimize(state.module, state.machine, llvm.FOLD_LOOPS)
         text = str(state.module)
