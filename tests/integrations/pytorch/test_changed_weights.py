@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import gc
+import os
 import pickle
 import tempfile
 import weakref
@@ -237,6 +238,17 @@ def test_weights_that_are_mapped_from_a_file(tmp_path, packed, compared):
         assert len(packed) == count
         CHANGES[1](model)
     assert not compared
+
+
+@slow
+def test_a_mapped_file_that_is_written_again(tmp_path):
+    model, path = layer(), tmp_path / "weights.pt"
+    torch.save(layer().state_dict(), path)
+    os.utime(path, (0, 0))
+    model.load_state_dict(torch.load(path, mmap=True), assign=True)
+    agree(fast := compiled(model), model)
+    torch.save(layer().state_dict(), path)
+    agree(fast, model)
 
 
 def views_of_one_buffer(model):

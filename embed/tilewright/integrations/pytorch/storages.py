@@ -8,7 +8,6 @@ fails an assertion.
 
 import ctypes
 import functools
-from pathlib import Path
 
 import torch
 from torch import UntypedStorage
@@ -59,30 +58,18 @@ def _deleter_of_slices() -> int:
     return next(word for word in _fields(part).owner if word != whole._cdata)  # type: ignore[no-any-return]
 
 
-def _is_in_private_file_mapping(address: int) -> bool:
-    try:
-        with Path("/proc/self/maps").open("rb") as lines:
-            for line in lines:
-                span, permissions, _, _, inode = line.split()[:5]
-                if address < int(span.partition(b"-")[2], 16):
-                    return permissions.endswith(b"p") and inode != b"0"
-    except OSError:
-        pass
-    return False
+def has_own_memory(storage: UntypedStorage) -> bool:
+    """From PyTorch's allocator, and not NumPy's or shared with another process."""
+    return _has_known_layout() and _fields(storage).data in _fields(storage).owner
 
 
-def can_mark(storage: UntypedStorage) -> bool:
-    """Whether its memory is PyTorch's alone, and not NumPy's or shared with another process."""
-    if not _has_known_layout():
-        return False
-    fields = _fields(storage)
-    if fields.data in fields.owner:
-        return True
-    # safetensors and `torch.load(mmap=True)` map a file as one storage, and give out slices of that.
-    return _deleter_of_slices() in fields.owner and _is_in_private_file_mapping(fields.data)
+def is_slice(storage: UntypedStorage) -> bool:
+    """Of another storage. safetensors and `torch.load(mmap=True)` give out slices of a mapped file."""
+    return _has_known_layout() and _deleter_of_slices() in _fields(storage).owner
 
 
 def mark(storage: UntypedStorage) -> Mark:
+    """Only for one that has its own memory or is a slice."""
     storage.data_ptr()  # runs any hook that is there
     fields = _fields(storage)
     fields.hook, fields.looks_at_hook = _DO_NOTHING, True

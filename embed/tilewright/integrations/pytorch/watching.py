@@ -19,8 +19,9 @@ from typing import Any
 
 from torch import Tensor, UntypedStorage
 
-from . import holders, storages
+from . import holders, mapped_files, storages
 from .holders import Holders, storage_id
+from .mapped_files import FileMark
 from .storages import Mark
 
 _log = logging.getLogger("tilewright.torch")
@@ -37,7 +38,7 @@ class _Made:
     # before the marks were set leaves them on, but it is counted when it ends.
     is_counted: list[bool]
     versions: list[int]
-    marks: list[Mark]
+    marks: list[Mark | FileMark]
     is_forgotten: bool = False
 
     def has_versions_of(self, tensors: Sequence[Tensor]) -> bool:
@@ -54,6 +55,8 @@ class _Watch:
     # Of what was made from it.
     keys: set[Hashable] = field(default_factory=set)
     mark: Mark = field(default_factory=Mark)
+    # Of the file that it is mapped from, if any.
+    file: FileMark | None = None
     # How many looks in a row found no mark although no write was counted, and the count at the last.
     doubts: int = 0
     version: int | None = None
@@ -71,7 +74,7 @@ class _Watch:
 
     def check(self, tensor: Tensor, others: Holders) -> None:
         """Forgets what was made from the storage if that may have changed, and watches it from now on."""
-        if self.mark:
+        if self.mark and (self.file is None or self.file):
             return
         storage, version = tensor.untyped_storage(), 0 if tensor.is_inference() else tensor._version
         self.doubts, self.version = self.doubts + 1 if version == self.version else 0, version
@@ -80,7 +83,11 @@ class _Watch:
             self.forget()
             self.copy = None
         counts = holders.counts(tensor)
-        is_fit = counts != self.refused_at and storages.can_mark(storage)
+        is_fit = counts != self.refused_at
+        self.file = (
+            mapped_files.mark_at(storage.data_ptr()) if is_fit and storages.is_slice(storage) else None
+        )
+        is_fit = is_fit and (self.file is not None or storages.has_own_memory(storage))
         is_fit = is_fit and not others.may_include_array(tensor, self.sharers)
         # Whatever keeps taking pointers may only read through them, and to compare is quicker than to pack.
         if is_fit and self.doubts < 2:
@@ -148,7 +155,9 @@ def made_from(
         watches, others = {_watch_of(tensor): tensor for tensor in tensors}, Holders(tensors, borrowed)
         for watch, tensor in watches.items():
             watch.check(tensor, others)
-        made, marks = _made.get(key), [watch.mark for watch in watches]
+        files = {watch.file for watch in watches if watch.file is not None}
+        made = _made.get(key)
+        marks: list[Mark | FileMark] = [*(watch.mark for watch in watches), *files]
         if not made or not made.has_versions_of(tensors):
             is_counted = [not each.is_inference() for each in tensors]
             versions = [*map(_version, compress(tensors, is_counted))]
