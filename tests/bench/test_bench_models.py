@@ -20,7 +20,7 @@ def suite():
     torch.set_num_threads(threads)
 
 
-def tiny_encoder(lengths, is_quantized=False):
+def tiny_encoder(lengths, in_int8=False):
     import torch
     import transformers
 
@@ -32,7 +32,7 @@ def tiny_encoder(lengths, is_quantized=False):
     inputs = [
         (torch.randint(50, (1, length)), torch.ones(1, length, dtype=torch.int64)) for length in lengths
     ]
-    return Network(Encoder(model).eval(), inputs, is_quantized)
+    return Network(Encoder(model).eval(), inputs, in_int8)
 
 
 def tiny_classifier():
@@ -49,7 +49,7 @@ def tiny_classifier():
 
 def test_each_kind_of_model_is_checked_and_timed(suite, capsys, monkeypatch, tmp_path):
     pytest.importorskip("onnxruntime")
-    networks = {"images": tiny_classifier, "int8": lambda: tiny_encoder([9, 5], is_quantized=True)}
+    networks = {"images": tiny_classifier, "int8": lambda: tiny_encoder([9, 5], in_int8=True)}
     monkeypatch.setattr(suite, "NETWORKS", networks)
     options = "--peer", "eager", "--peer", "ort", "--seconds", "0", "--json", str(tmp_path / "times.json")
     status, out, _ = command(capsys, "bench", "models", *options)

@@ -38,13 +38,13 @@ def _in_pytorch(network: Network, prepare: Callable[[Any], Any], channels_last: 
 
 
 def ours(network: Network, threads: int) -> Iterator[tuple[str, Way]]:
-    options = {"bits": 8} if network.is_quantized else None
+    options = {"bits": 8} if network.in_int8 else None
     compiled = functools.partial(torch.compile, backend="tilewright", options=options)
     yield "compiled", _in_pytorch(network, compiled)
 
 
 def _eager(network: Network, threads: int) -> Iterator[tuple[str, Way]]:
-    if not network.is_quantized:
+    if not network.in_int8:
         yield "as it is", _in_pytorch(network, lambda module: module)
         if network.takes_images:
             yield "channels last", _in_pytorch(network, lambda module: module, channels_last=True)
@@ -53,7 +53,7 @@ def _eager(network: Network, threads: int) -> Iterator[tuple[str, Way]]:
 def _inductor(network: Network, threads: int) -> Iterator[tuple[str, Way]]:
     from torch._inductor import config
 
-    if not network.is_quantized:
+    if not network.in_int8:
         run = _in_pytorch(network, torch.compile, channels_last=network.takes_images)
         # It must be set while the model is traced, and would change what another backend is given.
         with config.patch(freezing=True):
@@ -91,7 +91,7 @@ def _onnx_files(network: Network, folder: Path) -> Iterator[Path]:
         files.append(folder / "fused")
         fused = optimize_model(str(files[0]), "bert", config.num_attention_heads, config.hidden_size)
         fused.save_model_to_file(str(files[1]))
-    if not network.is_quantized:
+    if not network.in_int8:
         yield from files
         return
     # Without VNNI, signed weights are the faster, and only unsigned ones give sums that never saturate.

@@ -58,7 +58,7 @@ def _checked_cosine(name: str, network: Network, results: list[Any], expected: l
         found = np.asarray(result, np.float64)
         cosines.append(float(np.sum(found * wanted) / np.sqrt(np.sum(found**2) * np.sum(wanted**2))))
         is_close = np.abs(found - wanted).max() <= _TOLERANCE * np.abs(wanted).max()
-        if not (cosines[-1] >= _LEAST_COSINE if network.is_quantized else is_close):
+        if not (cosines[-1] >= _LEAST_COSINE if network.in_int8 else is_close):
             raise AssertionError(f"the result of {name} is wrong")
     return min(cosines)
 
@@ -114,7 +114,7 @@ def run(arguments: argparse.Namespace) -> None:
         for name in tqdm(names, leave=False, disable=None):
             network = NETWORKS[name]()
             results[name] = race(network, {OURS: model_peers.ours, **peers}, threads, arguments.seconds)
-            quantized += [name] * network.is_quantized
+            quantized += [name] * network.in_int8
     finally:
         logging.disable(logging.NOTSET)
     _report(results, quantized, list(peers))

@@ -27,8 +27,8 @@ class Network(NamedTuple):
 
     module: Any
     inputs: Sequence[tuple[Any, ...]]
-    # Whether the contenders quantise its weights to 8 bits.
-    is_quantized: bool = False
+    # Whether the contenders quantise its weights.
+    in_int8: bool = False
 
     @property
     def takes_images(self) -> bool:
@@ -58,14 +58,14 @@ class Classifier(torch.nn.Module):
         return self.model(images).logits
 
 
-def _encoder(name: str, lengths: Sequence[int], is_quantized: bool = False) -> Network:
+def _encoder(name: str, lengths: Sequence[int], in_int8: bool = False) -> Network:
     model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
     # ONNX's exporter would drop this unused layer, and eager PyTorch would run it.
     model.pooler = None
     tokenize = transformers.AutoTokenizer.from_pretrained(name)
     texts = (tokenize(_TEXT, truncation=True, max_length=length, return_tensors="pt") for length in lengths)
     inputs = [(text["input_ids"], text["attention_mask"]) for text in texts]
-    return Network(Encoder(model).eval(), inputs, is_quantized)
+    return Network(Encoder(model).eval(), inputs, in_int8)
 
 
 def _images(count: int, size: int) -> Any:
@@ -98,6 +98,6 @@ NETWORKS: dict[str, Callable[[], Network]] = {
     "DistilBERT 12-128": lambda: _encoder(_DISTILBERT, _LENGTHS),
     "ResNet-50": _resnet_50,
     "MobileNetV2": random_mobilenet,
-    "MiniLM 128 int8": lambda: _encoder(_MINILM, [128], is_quantized=True),
-    "MiniLM 12-128 int8": lambda: _encoder(_MINILM, _LENGTHS, is_quantized=True),
+    "MiniLM 128 int8": lambda: _encoder(_MINILM, [128], in_int8=True),
+    "MiniLM 12-128 int8": lambda: _encoder(_MINILM, _LENGTHS, in_int8=True),
 }
