@@ -43,13 +43,16 @@ TW_NUMBERS(1); TW_NUMBERS(2); TW_NUMBERS(4); TW_NUMBERS(8); TW_NUMBERS(16); TW_N
   __builtin_masked_load(TW_FIRST(lanes, count), (const type *)(address), TW_SPLAT(type, lanes, 0))
 // Below 512 bits, a masked store is slow or missing on most CPUs. Two shorter ones that overlap take its place, unless
 // the vector is so short that they would take more code than its elements.
+// No mask has just one lane of integers or 16-bit floats: with AVX-512, LLVM 22.1.0 folds a narrowing into such a
+// store, and then writes past the lane if the mask is a constant.
 #define TW_STORE_FIRST(type, address, x, count) \
   ({ __auto_type all_ = (x); \
      type *to_ = (type *)(address); \
      const intptr_t lanes_ = TW_LANES(all_), count_ = (count); \
-     if (lanes_ >= 16 || sizeof all_ >= 64 || sizeof all_ < 16) \
-       __builtin_masked_store(TW_FIRST(TW_LANES(all_), count_), all_, to_); \
-     else if (count_ >= lanes_) TW_STORE(type, to_, all_); \
+     if (lanes_ >= 16 || sizeof all_ >= 64 || sizeof all_ < 16) { \
+       if (_Generic(*to_, float: false, double: false, default: count_ == 1)) *to_ = all_[0]; \
+       else __builtin_masked_store(TW_FIRST(TW_LANES(all_), count_), all_, to_); \
+     } else if (count_ >= lanes_) TW_STORE(type, to_, all_); \
      else if (lanes_ > 4 && count_ >= 4) TW_COPY_ENDS(to_, &all_, count_, 4); \
      else if (lanes_ > 2 && count_ >= 2) TW_COPY_ENDS(to_, &all_, count_, 2); \
      else if (count_ > 0) *to_ = all_[0]; })

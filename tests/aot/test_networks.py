@@ -412,3 +412,11 @@ def test_other_formats_and_units_compiled_only(target):
     x = writer.conv(writer.argument((1, 9, 9, 64), "i8"), writer.constant((2, 2, 64, 32), "i8"), "i32")
     module = Module(mlir.parse(writer.text(writer.clamp(writer.bias(x)))), target, Options())
     assert all(weights in module.link().object for weights in module.data.values()) and module.data
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("i32", "i8"), ("i64", "i32")])
+@pytest.mark.parametrize(("length", "dynamic"), [(17, ()), (17, (0,)), (18, (0,))])
+def test_a_narrowed_last_lane_is_stored_alone(wide, narrow, length, dynamic):
+    writer = Writer()
+    result = writer.convert(writer.argument((length,), wide, dynamic), "trunci", narrow)
+    Object(writer.text(result)).check(writer, result)

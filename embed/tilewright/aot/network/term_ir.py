@@ -59,7 +59,7 @@ def _in_memory(type: str) -> str:
 
 
 class Writer:
-    """For code with no branches. `known` has the values of variables, and the addresses of buffers.
+    """Only a store has branches. `known` has the values of variables, and the addresses of buffers.
 
     The vectors hold `lanes` turns of the loop `along`, from its known value on. Only the first `count` count.
     """
@@ -76,6 +76,7 @@ class Writer:
         self._along = along if lanes > 1 else 0
         self._values: dict[Term, Value] = {}
         self._steps = Value(f"<{', '.join(f'i64 {each}' for each in range(lanes))}>", INDEX, lanes)
+        self._count = count
         self.mask = Value("true", "i1") if count is None else self._first(self.value(count))
 
     def _first(self, count: Value) -> Value:
@@ -99,12 +100,15 @@ class Writer:
         value = self.spread(value, self.lanes)
         if (stored := _in_memory(value.type)) != value.type:
             value = self._cast("zext" if value.type == "i1" else "sext", value, stored)
-        if self.mask.text == "true":
-            self.body.do(f"store {value}, ptr {place}, align {bytes_of(stored)}")
-        else:
-            self.body.do(
-                f"call void @llvm.masked.store({value}, ptr align {bytes_of(stored)} {place}, {self.mask})"
-            )
+        body, align = self.body, f"align {bytes_of(stored)}"
+        if self._count is None:
+            return body.do(f"store {value}, ptr {place}, {align}")
+        # One lane is never stored through a mask; ukernels/vector.h says why.
+        count = self.word(self._count)
+        with body.when(body.compare("eq", count, 1)):
+            body.do(f"store {self.lane(value, 0)}, ptr {place}, {align}")
+        with body.when(body.compare("ne", count, 1)):
+            body.do(f"call void @llvm.masked.store({value}, ptr {align} {place}, {self.mask})")
 
     def spread(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
