@@ -23,7 +23,7 @@ def guarded(values, *, at="end"):
     return array
 
 
-def under_caps():
+def under_caps(memory=1 << 30):
     """For a child's `preexec_fn`."""
-    resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+    resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     resource.setrlimit(resource.RLIMIT_CPU, (20, 20))

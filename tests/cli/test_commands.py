@@ -129,15 +129,24 @@ def _sparse_file(name, shape):
 
 
 _ALIASES = "!t0 = f32\n" + "".join(f"!t{n + 1} = tuple<!t{n}, !t{n}>\n" for n in range(60))
+_OUTER_PRODUCT = (
+    source(fill="0.0", M=99999, N=99999)
+    .replace(", %c: tensor<99999x99999xf32>", "")
+    .replace("%value =", "%c = tensor.empty() : tensor<99999x99999xf32>\n%value =")
+)
 _PAST_LIMITS = {
-    "endless": lambda: ("/dev/zero", [], "limit of 1 MiB"),
+    "endless": lambda: ("/dev/zero", [], "limit of 1024 MiB"),
     "nested": lambda: ("module {" * 100_000, [], "limit of 32"),
     "aliases": lambda: (_ALIASES, [], "limit of 16384 characters"),
-    "functions": lambda: ("".join(source(name=f"f{n}") for n in range(4000)), [], "limit of 4096 operations"),
+    "functions": lambda: (
+        "".join(source(name=f"f{n}") for n in range(6000)),
+        [],
+        "limit of 16384 operations",
+    ),
     "splat": lambda: (source(), inputs(*["99999x99999xf32=1"] * 3), "limit of 4 GiB"),
     "file": lambda: (source(), inputs(*[_sparse_file("a.npy", (40000, 40000))] * 3), "limit of 4 GiB"),
     "result": lambda: (
-        source(fill="0.0").replace("%c: tensor<?x?xf32>", "").replace(", )", ")").replace("%c :", "%a :"),
+        _OUTER_PRODUCT,
         inputs("99999x1xf32=1", "1x99999xf32=1"),
         "the result: 99999x99999 is larger than the limit",
     ),
@@ -151,10 +160,19 @@ def test_inputs_past_a_limit_are_refused_under_caps_on_memory_and_time(case):
     text, words, message = _PAST_LIMITS[case]()
     assert len(text) <= mlir.SIZE_LIMIT
     Path("f.mlir").write_text(text)
-    child = start("run", text if case == "endless" else "f.mlir", *words, preexec_fn=under_caps)
+    # Only reading a stream up to the limit shows that it is too long.
+    file, memory = (text, 2 * mlir.SIZE_LIMIT) if case == "endless" else ("f.mlir", 1 << 30)
+    child = start("run", file, *words, preexec_fn=lambda: under_caps(memory))
     err = child.communicate()[1]
     assert (child.returncode, err.count("\n")) == (1, 1)
     assert message in err
+
+
+@pytest.mark.slow
+def test_a_short_stream_needs_little_memory():
+    words = "run", "/dev/stdin", *inputs("1x1xf32=2", "1x1xf32=3", "1x1xf32=1")
+    child = start(*words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=under_caps)
+    assert child.communicate(source()) == ("1x1xf32=[7]\n", "")
 
 
 @pytest.mark.slow

@@ -55,7 +55,8 @@ class Problem:
 def test_the_parts_of_any_count_make_one_result(arch):
     caller = Caller(target := tw.Target(arch))
     program = caller.program(source("TW_F32 | TW_CAUSAL | TW_MASK(TW_U8)"))
-    for sizes in [Sizes(2, 4, 2, 2, 70, 90, 20, 12), Sizes(3, 2, 2, 1, 1, 9, 20, 12)]:
+    # Short work is not shared, and a fast core needs more of it.
+    for sizes in [Sizes(2 if arch else 16, 4, 2, 2, 70, 90, 20, 12), Sizes(3, 2, 2, 1, 1, 9, 20, 12)]:
         problem = Problem(target, sizes)
         (scratch,) = program.run([Call("scratch_size", [problem.sizes])])
         calls, outs = zip(

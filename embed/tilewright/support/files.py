@@ -21,6 +21,7 @@ PACKAGE = Path(__file__).parents[1]
 STANDARD_OUTPUT = 1
 # As many as Linux follows.
 _MOST_LINKS = 40
+_CHUNK = 1 << 20
 
 
 def library_root() -> Packaged:
@@ -42,16 +43,18 @@ def _own_data() -> Packaged:
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    content = io.BytesIO()
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
-            # A stream has no size.
-            content = b"" if size > limit else file.read(-1 if size else limit + 1)
+            # A stream has no size, and one read of up to the limit would reserve that much memory.
+            while max(size, content.tell()) <= limit and (chunk := file.read(_CHUNK)):
+                content.write(chunk)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if max(size, len(content)) > limit:
+    if max(size, content.tell()) > limit:
         raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB")
-    return content
+    return content.getvalue()
 
 
 def read_text(path: Path, limit: int) -> str:
