@@ -4,6 +4,7 @@ import errno
 import os
 import pwd
 import tempfile
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -51,6 +52,15 @@ def test_another_cpu_or_version_has_entries_of_its_own(folder, monkeypatch):
     assert compiles(tw.Target("x86_64", cpu="znver4"))
     monkeypatch.setattr(jit, "_compiler_identity", lambda: b"another version")
     assert compiles(tw.Target("x86_64", cpu="haswell"))
+
+
+def test_a_short_entry_needs_little_memory(folder):
+    cache.store("short", b"code")
+    tracemalloc.start()
+    code = cache.load("short")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert code == b"code" and peak < 4 << 20
 
 
 def test_an_entry_under_another_name_is_a_miss(folder):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from tilewright.support.files import replace_whole
+from tilewright.support.files import read_at_most, replace_whole
 
 SIZE_LIMIT = 256 << 20
 _SUFFIX = ".code"
@@ -69,7 +69,7 @@ def _read_private(path: Path) -> bytes:
         if not is_private(os.fstat(folder)):
             return b""
         with open(path.name, "rb", opener=lambda name, flags: os.open(name, flags, dir_fd=folder)) as file:
-            return file.read(SIZE_LIMIT) if is_private(os.fstat(file.fileno())) else b""
+            return read_at_most(file, SIZE_LIMIT) if is_private(os.fstat(file.fileno())) else b""
     finally:
         os.close(folder)
 

@@ -8,7 +8,7 @@ import zipimport
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 from .errors import InputError
 
@@ -42,19 +42,25 @@ def _own_data() -> Packaged:
     return zipfile.Path(archive, f"{Path(loader.prefix).parent}/data/")
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def read_at_most(file: BinaryIO, count: int) -> bytes:
+    """In chunks, because `file.read(count)` reserves that much memory however short the file is."""
     content = io.BytesIO()
+    while chunk := file.read(min(_CHUNK, count - content.tell())):
+        content.write(chunk)
+    return content.getvalue()
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
-            # A stream has no size, and one read of up to the limit would reserve that much memory.
-            while max(size, content.tell()) <= limit and (chunk := file.read(_CHUNK)):
-                content.write(chunk)
+            # A stream has no size.
+            content = b"" if size > limit else read_at_most(file, limit + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if max(size, content.tell()) > limit:
+    if max(size, len(content)) > limit:
         raise InputError(f"{path}: larger than the limit of {limit >> 20} MiB")
-    return content.getvalue()
+    return content
 
 
 def read_text(path: Path, limit: int) -> str:

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -119,6 +120,15 @@ def test_compressed_files(read, suffix, compress):
 def test_the_limit_holds_for_decompressed_bytes(read):
     with pytest.raises(ValueError, match=r"operator\.mtx\.gz: decompresses to more than the limit"):
         read(gzip.compress(CLEAN.encode()) + gzip.compress(b" " * (MAX_FILE_BYTES // 64)) * 64, ".gz")
+
+
+def test_a_short_compressed_file_needs_little_memory(read):
+    packed = gzip.compress(CLEAN.encode())
+    tracemalloc.start()
+    matrix = read(packed, ".gz")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert matrix.nnz == 3 and peak < 4 << 20
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -15,7 +15,7 @@ import scipy.sparse
 
 from tilewright.runtime.arrays import as_array
 from tilewright.support.errors import InputError
-from tilewright.support.files import read_bytes
+from tilewright.support.files import read_at_most, read_bytes
 
 MAX_EXTENT = 1 << 16
 MAX_ENTRIES = 1 << 20
@@ -75,7 +75,7 @@ def _content(path: Path) -> bytes:
     if decompressor := _DECOMPRESSORS.get(path.suffix.lower()):
         try:
             with decompressor(io.BytesIO(content)) as file:
-                content = file.read(MAX_FILE_BYTES + 1)
+                content = read_at_most(file, MAX_FILE_BYTES + 1)
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{path}: cannot be decompressed: {error}") from None
         if len(content) > MAX_FILE_BYTES:
