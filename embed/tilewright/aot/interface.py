@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from tilewright.compiler.ir import Value
 from tilewright.library import Element, Product, library_for
-from tilewright.machine.architectures import look_up
 from tilewright.machine.target import Target
 from tilewright.ops.dense.products import matmul_product, too_large
 from tilewright.ops.operation import lacks_precision, safe_depth
 from tilewright.ops.quantized.formats import Format, check_depth, checked_block, look_up_format
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 
 from .epilogue import Epilogue, Input
 from .exports import Exports, Parameter

@@ -16,12 +16,12 @@ from iree.compiler.tools.binaries import find_tool
 
 from tilewright.integrations import export
 from tilewright.library import Product, library_for
-from tilewright.machine.architectures import look_up
 from tilewright.machine.target import Target
 from tilewright.ops.dense import cases
 from tilewright.runtime import dtypes
 from tilewright.runtime.native import Array
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 

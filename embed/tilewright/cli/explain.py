@@ -18,7 +18,6 @@ from types import ModuleType
 
 from tilewright import ops
 from tilewright.library import GENERIC, library_for
-from tilewright.machine.architectures import look_up
 from tilewright.machine.cores import host_core
 from tilewright.machine.target import Target
 from tilewright.ops.dense.planning import why_generic
@@ -27,6 +26,7 @@ from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.plan_lines import core_line, tile_line, work_lines
 from tilewright.ops.planner import Plan, Planner
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 
 from . import backends, options
 

@@ -8,6 +8,7 @@ from tilewright.library import library_for
 from tilewright.machine import architectures
 from tilewright.machine.target import Target
 from tilewright.support.library_folders import folder_of, roots
+from tilewright.support.names import look_up
 from tilewright.support.report import table
 
 
@@ -34,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     chosen = [arguments.arch] if arguments.arch else architectures.names()
     tiles = [tile for arch in chosen for tile in _tiles_of(arch)]
     if arguments.types:
-        types = architectures.look_up("types", arguments.types, {tile["types"]: tile for tile in tiles})
+        types = look_up("types", arguments.types, {tile["types"]: tile for tile in tiles})
         tiles = [tile for tile in tiles if tile["types"] == types]
     if arguments.json:
         print("[\n" + ",\n".join(map(json.dumps, tiles)) + "\n]")

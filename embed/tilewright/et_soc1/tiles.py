@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.library import Tile, library_for
-from tilewright.machine.architectures import spelling
 from tilewright.machine.target import Target
 from tilewright.runtime.dtypes import dtype_of
 from tilewright.support.errors import InputError
+from tilewright.support.names import spelling
 
 LINE = 64  # bytes, of a cache
 MINIONS = 1024

@@ -13,6 +13,7 @@ from tilewright.machine import architectures
 from tilewright.machine.target import Target
 from tilewright.support import llvm
 from tilewright.support.errors import InputError
+from tilewright.support.names import nearest
 
 from . import iree_abi
 
@@ -76,7 +77,7 @@ def _expected_signatures(module: binding.ModuleRef, library: Library) -> dict[st
     public, expected = [*library.entry_points, CPU_DATA, *iree_abi.NAMES], {}
     for name in (name for name in llvm.undefined(module) if name.startswith(("tw_", iree_abi.PREFIX))):
         if name not in public and name not in library.piece_of:
-            hint = architectures.nearest(name, public)
+            hint = nearest(name, public)
             raise InputError(f"{name[:80]} is not an entry point of Tilewright{hint}")
         if (name in functions) == (name == CPU_DATA):
             kind = "an array of eight i64" if name == CPU_DATA else "a function"

@@ -1,14 +1,12 @@
 """The facts of each architecture that was built, as the build wrote them to `target.json`."""
 
-import difflib
 import functools
 import json
-import re
-from collections.abc import Collection, Iterable
 from typing import NotRequired, TypedDict, cast
 
 from tilewright.support.errors import InputError
 from tilewright.support.library_folders import FACTS, Packaged, files_called, own_root, roots, unusable
+from tilewright.support.names import spelling
 
 
 class Abi(TypedDict):
@@ -68,27 +66,6 @@ class Facts(TypedDict):
     windows_stack_probe: NotRequired[list[str]]
     backend: NotRequired[str]
     files: NotRequired[list[str]]
-
-
-def spelling(name: str) -> str:
-    """A name without what people vary: letter case, hyphens and underscores."""
-    return re.sub(r"[-_\s]", "", name.lower())
-
-
-def nearest(name: str, known: Iterable[str]) -> str:
-    """The end of an error about a name, if there is a known one like it."""
-    return "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(name, known, 1))
-
-
-def look_up(kind: str, name: str, known: Collection[str], place: str = "") -> str:
-    """The one of `known` that `name` spells, or an error that offers the nearest."""
-    if name in known:
-        return name
-    for candidate in known:
-        if spelling(candidate) == spelling(name):
-            return candidate
-    hint = f"; choose from {', '.join(known)}" if len(known) <= 8 else nearest(name.lower(), known)
-    raise InputError(f"unknown {kind} {name[:60]!r}{place}{hint}")
 
 
 @functools.cache

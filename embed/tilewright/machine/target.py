@@ -14,9 +14,10 @@ import llvmlite.binding as binding
 from tilewright.stored_names import stored
 from tilewright.support import llvm
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up, spelling
 
 from . import architectures, host
-from .architectures import Facts, look_up, spelling
+from .architectures import Facts
 
 _HOST_CPU_NAMES = ("host", "native")
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 
 from tilewright.library import GENERIC, Product, Tile, library_for
-from tilewright.machine.architectures import spelling
 from tilewright.machine.target import Target
 from tilewright.support.errors import InputError
+from tilewright.support.names import spelling
 
 from .planner import Kernel
 

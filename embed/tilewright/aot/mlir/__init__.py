@@ -6,9 +6,9 @@ from pathlib import Path
 from xdsl.dialects import builtin
 
 from tilewright.aot.graph.function import Network
-from tilewright.machine.architectures import look_up
 from tilewright.support import files
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 
 from . import grammar
 from .product import Function

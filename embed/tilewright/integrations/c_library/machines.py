@@ -8,11 +8,11 @@ import llvmlite.binding as binding
 from tilewright.compiler import permission
 from tilewright.library import library_for
 from tilewright.machine import host
-from tilewright.machine.architectures import spelling
 from tilewright.machine.cores import Core, core_of
 from tilewright.machine.target import Target
 from tilewright.ops.planner import core_row
 from tilewright.support.errors import InputError
+from tilewright.support.names import spelling
 
 from .initialisers import array, macros
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from tilewright.library import Element, Library, Product
-from tilewright.machine.architectures import look_up
 from tilewright.ops.epilogue import forms, text
 from tilewright.ops.epilogue.forms import Step
 from tilewright.ops.operation import lacks_precision
 from tilewright.ops.quantized.formats import Format, formats, look_up_format
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 
 from .gemm_plans import Sample, general_sample
 

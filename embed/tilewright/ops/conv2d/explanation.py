@@ -8,12 +8,12 @@ from typing import Any
 
 from tilewright.compiler import folding, ir
 from tilewright.library import Element, library_for
-from tilewright.machine.architectures import look_up
 from tilewright.machine.cores import Core, core_of
 from tilewright.machine.target import Target
 from tilewright.ops.dense.products import too_large
 from tilewright.ops.plan_lines import core_line, work_lines
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 
 from .dense_family import DenseFamily
 from .depthwise_family import DepthwiseFamily

@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from tilewright.compiler import ir
 from tilewright.library import Element, Library
-from tilewright.machine.architectures import look_up
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 
 # What an operand has one value for, in the order of TW_PER_ALL and the others.
 PER = ("all", "column", "row", "element")

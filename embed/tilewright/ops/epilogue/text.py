@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tilewright.library import Element, Library
-from tilewright.machine.architectures import look_up
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 
 from . import forms
 from .forms import Operand, Step

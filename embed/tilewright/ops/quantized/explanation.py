@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from tilewright.library import Library, library_for
-from tilewright.machine.architectures import look_up
 from tilewright.machine.cores import Core
 from tilewright.machine.target import Target
 from tilewright.ops import tuning
 from tilewright.ops.planner import Planner
+from tilewright.support.names import look_up
 
 from .formats import Format, formats, look_up_format
 from .planning import QuantizedPlanner

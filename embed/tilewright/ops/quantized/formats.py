@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tilewright.library import Library, Product
-from tilewright.machine.architectures import look_up
 from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 
 _LARGEST_BLOCK = 1 << 30
 

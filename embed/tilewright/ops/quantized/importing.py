@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.machine.architectures import look_up
 from tilewright.runtime import arrays
 from tilewright.runtime.native import Array
+from tilewright.support.names import look_up
 
 from . import codec
 from .formats import Format, checked_block
