@@ -1,5 +1,5 @@
-# What the planners assume of a core, unless its entry in arch/<arch>/cores.yaml says otherwise. docs/cores.md has
-# the rules that use these numbers. They were measured on Zen 3, apart from the caches, which nearly any core has.
+# What the planners assume of a core, unless its entry in arch/<arch>/cores.yaml says otherwise. The rules that use
+# these numbers are in docs/architecture.md. They were measured on Zen 3, but for the caches, which nearly any core has.
 generic:
   source: measured
   # Data caches. `tw.matmul` takes the sizes that the system reports in place of these.

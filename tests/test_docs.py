@@ -12,8 +12,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-# test_tutorials.py runs the tutorials, which need a checkout.
-WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text()) and "adding-" not in page.name]
+# test_tutorials.py follows extending.md, which needs a checkout and so has no such block.
+WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text())]
 
 
 @pytest.mark.slow

@@ -1,5 +1,5 @@
 // Elementary functions on vectors of float or double, of any length, with no call of the C library.
-// docs/elementary-functions.md has their bounds.
+// docs/epilogues.md has their bounds.
 //
 // Each `a * b + c` fuses where the target can, and the bounds hold either way.
 #ifndef TW_ELEMENTARY_H

@@ -1,4 +1,4 @@
-# What can follow a product; docs/adding-a-step.md explains the keys. `apply` is C on a vector $x and its operands.
+# What can follow a product; docs/extending.md explains the keys. `apply` is C on a vector $x and its operands.
 
 # Callers list these in any order. A step's place here is its value in C, so new ones go last.
 steps:

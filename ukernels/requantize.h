@@ -1,5 +1,5 @@
 // x * multiplier * 2^(shift - 31) on int32 vectors of one length, in integers alone, rounded as TensorFlow Lite does.
-// docs/elementary-functions.md has the definitions.
+// docs/epilogues.md has the definitions.
 #ifndef TW_REQUANTIZE_H
 #define TW_REQUANTIZE_H
 

@@ -1,4 +1,4 @@
-# How the harness runs this architecture. The keys are explained in docs/machines.md.
+# How the harness runs this architecture. The keys are explained in docs/atoms.md.
 linux:
   system_call: "mov x8, x3\n svc 0\n ret"
   numbers: {read: 63, write: 64, mprotect: 226, exit: 93}

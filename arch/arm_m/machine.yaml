@@ -1,4 +1,4 @@
-# How the harness runs this architecture. The keys are explained in docs/machines.md.
+# How the harness runs this architecture. The keys are explained in docs/atoms.md.
 # qemu-arm aborts on these cores, so programs run on Arm's MPS2 and MPS3 boards.
 bare_metal:
   startup: startup.h

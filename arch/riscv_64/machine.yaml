@@ -1,4 +1,4 @@
-# How the harness runs this architecture. The keys are explained in docs/machines.md.
+# How the harness runs this architecture. The keys are explained in docs/atoms.md.
 linux:
   system_call: "mv a7, a3\n ecall\n ret"
   numbers: {read: 63, write: 64, mprotect: 226, exit: 93}

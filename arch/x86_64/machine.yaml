@@ -1,4 +1,4 @@
-# How the harness runs this architecture. The keys are explained in docs/machines.md.
+# How the harness runs this architecture. The keys are explained in docs/atoms.md.
 linux:
   system_call: "mov %rcx, %rax\n syscall\n ret"
   numbers: {read: 0, write: 1, mprotect: 10, exit: 60}

@@ -88,7 +88,7 @@ def test_check_passes_only_what_it_ran(tmp_path):
     status, way, printed = outcome(text := f"{text}miscomputed: [vmaeh]\n")
     assert (status, way) == (1, "NOT RUN") and "add `models`" in printed
 
-    (models,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/machines.md").read_text(), re.S)
+    (models,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/atoms.md").read_text(), re.S)
     machine.with_name("models.h").write_text(models)
     text += "models: models.h\n"
     assert outcome(text)[:2] == (0, "by meaning")

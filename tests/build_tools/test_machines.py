@@ -91,7 +91,7 @@ def keys_of(schema):
 
 
 def test_the_docs_explain_every_key():
-    words = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", (ROOT / "docs/machines.md").read_text()))))
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", (ROOT / "docs/atoms.md").read_text()))))
     assert keys_of(documents.schema("machine")) - words == set()
 
 

@@ -32,8 +32,14 @@ def needs_to_run(target):
         pytest.skip(str(reason))
 
 
-def follow(page, tree, types):
-    """Write the page's files, make its edits and run its commands. Returns all that they print."""
+def tutorial(title):
+    page = (ROOT / "docs/extending.md").read_text()
+    (section,) = re.findall(rf"^## {title}\n(.*?)(?=^## |\Z)", page, re.M | re.S)
+    return section
+
+
+def follow(title, tree, types):
+    """Write the tutorial's files, make its edits and run its commands. Returns all that they print."""
     environment = tree.environment(SCONSFLAGS=f"{tree.environment()['SCONSFLAGS']} types={types}")
     # As an editable install of this tree would have it.
     tree.write(
@@ -43,9 +49,7 @@ def follow(page, tree, types):
     (tree / "bin/tilewright-build").chmod(0o755)
     environment["PATH"] = f"{tree / 'bin'}:{environment['PATH']}"
     printed = ""
-    for language, block in re.findall(
-        r"^```(\w+)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S
-    ):
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", tutorial(title), re.M | re.S):
         heading, *lines = block.splitlines()
         if language in ("yaml", "py", "jinja", "jsonc", "mlir"):
             name = heading.split()[1]
@@ -73,7 +77,7 @@ def ran(printed, tile):
 def test_adding_a_tile(tree):
     needs_to_run(Target("x86_64", cpu="haswell"))
     tree.python("-m", "SCons", "types=f32f32f32")
-    printed = follow("adding-a-tile.md", tree, "f32f32f32")
+    printed = follow("A tile", tree, "f32f32f32")
     assert re.search(r"^1 passed", printed, re.M)
     assert ran(printed, "tw_mmt4d_tile_f32f32f32_3x24x1_x86_64_avx2")
     assert "    vfmadd231ps " in printed and "6x16x1_x86_64_avx2, inner loop" not in printed
@@ -82,13 +86,13 @@ def test_adding_a_tile(tree):
 
 
 def test_adding_a_type(tree):
-    printed = follow("adding-a-type.md", tree, "f32f32f32,f32f8e4m3fnuzf32")
+    printed = follow("A type", tree, "f32f32f32,f32f8e4m3fnuzf32")
     assert ran(printed, "tw_mmt4d_tile_f32f8e4m3fnuzf32_4x4x1_plain_fnuz") and "\nf32=241\n" in printed
 
 
 def test_adding_a_format(tree):
     pytest.importorskip("gguf")
-    printed = follow("adding-a-format.md", tree, "f32f32f32,s8u4f32")
+    printed = follow("A format of weights", tree, "f32f32f32,s8u4f32")
     assert "<quantized rhs 512x64: format='TQ2_0'" in printed
     harness_run = ("-m", "tools.harness", "quantized_tile_s8u4f32_2x16x4_generic")
     assert "passed" in tree.python(*harness_run, TILEWRIGHT_LIBRARY="mine-built")
@@ -98,7 +102,7 @@ def test_adding_a_format(tree):
 
 def test_adding_a_step(tree):
     tree.write("mine/more/epilogue.yaml", "steps: {over: {takes: integers, operands: by, apply: $x / $by}}")
-    follow("adding-a-step.md", tree, "f32f32f32,s8s8s32")
+    follow("An epilogue step", tree, "f32f32f32,s8s8s32")
     assert "const float *soft_cap_limit" in (tree / "capped.h").read_text()
     tree.write(
         "from_c.py",
@@ -121,7 +125,7 @@ def test_adding_a_step(tree):
 def test_adding_an_instruction_set(tree):
     needs_to_run(Target("x86_64", cpu="haswell"))
     wasmtime = pytest.importorskip("wasmtime")
-    printed = follow("adding-an-instruction-set.md", tree, "f32f32f32")
+    printed = follow("An instruction set", tree, "f32f32f32")
     assert ran(printed, "tw_mmt4d_tile_f32f32f32_6x16x1_x86_64_fma3")
     module = wasmtime.Module.from_file(wasmtime.Engine(), str(tree / "matmul.wasm"))
     assert not module.imports and any("matmul" in export.name for export in module.exports)
@@ -129,16 +133,16 @@ def test_adding_an_instruction_set(tree):
 
 @pytest.mark.skipif(not shutil.which("qemu-ppc"), reason="qemu-ppc is not installed")
 def test_adding_an_architecture(tree):
-    printed = follow("adding-an-architecture.md", tree, "f32f32f32")
+    printed = follow("An architecture", tree, "f32f32f32")
     assert all(ran(printed, f"tw_{op}_tile_f32f32f32_4x8x1_ppc32_altivec") for op in ("mmt4d", "matmul"))
     # ELF of 32 bits, big-endian.
     assert (tree / "matmul.o").read_bytes().startswith(b"\x7fELF\1\2")
 
 
 def test_adding_an_operation(tree):
-    page, spec = "adding-an-operation.md", "ukernels/softmax/tiles.yaml"
-    assert "```diff" not in (ROOT / "docs" / page).read_text()
-    printed = follow(page, tree, "f32f32")
+    title, spec = "An operation", "ukernels/softmax/tiles.yaml"
+    assert "```diff" not in tutorial(title)
+    printed = follow(title, tree, "f32f32")
     assert re.findall(r"^tw_softmax_tile_f32f32_(\w+)_generic +natively", printed, re.M) == ["1x8x1", "2x8x1"]
 
     built = tree / "build" / Target.host().library_name

@@ -1,4 +1,4 @@
-"""ukernels/elementary.h against the bounds that docs/elementary-functions.md states."""
+"""ukernels/elementary.h against the bounds that docs/epilogues.md states."""
 
 import functools
 import re
@@ -51,7 +51,7 @@ LIMITS |= dict.fromkeys(["SILU", "GELU", "GELU_TANH"], (0, None, None))
 @functools.cache
 def stated(name, type):
     """From the page's table: ULP, the factor of min(|x|, 1), and the size under which a result may be 0."""
-    page = (ROOT / "docs/elementary-functions.md").read_text()
+    page = (ROOT / "docs/epilogues.md").read_text()
     cells = re.search(rf"^\| `TW_{name}` \|.*\|(.*)\|(.*)\|$", page, re.MULTILINE)
     pattern = r" ([\d.]+) ULP(?: \+ (\S+) m)?(?:, or 0 under (\S+))? "
     return [float(each or 0) for each in re.fullmatch(pattern, cells[1 + list(TYPES).index(type)]).groups()]

@@ -17,7 +17,7 @@ def rounded_away(numerator, bits):
 
 
 def exact(x, multiplier, shift, once):
-    """As docs/elementary-functions.md defines them."""
+    """As docs/epilogues.md defines them."""
     if shift < -31:
         return 0
     left, right = min(max(shift, 0), 30), max(-shift, 0)

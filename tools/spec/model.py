@@ -141,7 +141,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Format:
-    """Of quantised weights. docs/adding-a-format.md explains the keys."""
+    """Of quantised weights. docs/extending.md explains the keys."""
 
     name: str
     code: int

@@ -7,7 +7,7 @@ quantized:
   s8u7f32: {code: 0xc4, code_bits: [5, 7], elements: [s8, u8, f32]}
   s8u8f32: {code: 0xc3, code_bits: [8, 8]}
 
-# docs/adding-a-format.md explains the keys. Stored weights depend on an entry's name and parts, so those never change.
+# docs/extending.md explains the keys. Stored weights depend on an entry's name and parts, so those never change.
 formats:
   TW4: {code: 1, quantize: true, parts: {scale: {type: bf16}, code: {bits: 4}}, meaning: scale * (code - 8)}
   TW8: {code: 2, quantize: true, parts: {scale: {type: bf16}, code: {bits: 8}}, meaning: scale * (code - 128)}

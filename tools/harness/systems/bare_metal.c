@@ -5,7 +5,7 @@ enum { CHUNKS = 64, CHUNK = ARENA_SIZE / CHUNKS };
 enum { STACK_CHUNK = 1, FIRST_ARRAY_CHUNK = 3 };
 #define STACK_TOP (ARENA + (STACK_CHUNK + 1) * CHUNK)
 
-// The startup file defines these two; docs/machines.md says how.
+// The startup file defines these two; docs/atoms.md says how.
 static word semihost(word operation, const void *argument);
 static void open_chunks(unsigned long long chunks);
 

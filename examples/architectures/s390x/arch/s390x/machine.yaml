@@ -1,4 +1,4 @@
-# The keys are explained in docs/machines.md.
+# The keys are explained in docs/atoms.md.
 linux:
   system_call: "lgr %r1, %r5\n svc 0\n br %r14"
   numbers: {read: 3, write: 4, mprotect: 125, exit: 1}
