@@ -109,3 +109,12 @@ def overlaps_itself(array: Array) -> bool:
             return True
         span += stride * (extent - 1)
     return False
+
+
+def little_endian_bytes(array: Array) -> bytes:
+    """For a pickle, so that it opens on any machine and holds nothing in another library's format."""
+    return array.view(f"u{array.itemsize}").astype(f"<u{array.itemsize}", copy=False).tobytes()
+
+
+def from_little_endian_bytes(data: bytes, dtype: np.dtype[Any]) -> Array:
+    return np.frombuffer(data, f"<u{dtype.itemsize}").astype(f"u{dtype.itemsize}", copy=False).view(dtype)

@@ -246,6 +246,13 @@ def test_a_packed_filter_pickles(dtype, shape, groups):
     assert b"tilewright.filters" in stored and b"numpy" not in stored
 
 
+@pytest.mark.parametrize("groups", [0, 5])
+def test_a_pickled_filter_with_impossible_groups_is_refused(groups):
+    packed = tw.pack_filter(W)
+    with pytest.raises(ValueError, match="groups"):
+        packed.__setstate__(packed.__getstate__() | {"groups": groups})
+
+
 def test_a_packed_filter_is_a_copy_and_names_its_tile():
     w = W.copy()
     packed = tw.pack_filter(w)

@@ -130,6 +130,13 @@ def test_a_later_format_is_refused(monkeypatch):
         pickle.loads(stored)
 
 
+@pytest.mark.parametrize("change", [{"shape": (6, 40)}, {"shape": (5, 400)}, {"dtype": "float16x"}])
+def test_a_pickle_whose_panels_cannot_hold_its_matrix_is_refused(change):
+    packed = tw.pack_rhs(np.ones((5, 40), np.float32))
+    with pytest.raises(ValueError, match=r"cannot hold|no type"):
+        packed.__setstate__(packed.__getstate__() | change)
+
+
 def test_bad_arguments():
     with pytest.raises(ValueError, match="only a matrix"):
         tw.pack_rhs(np.ones(3, np.float32))

@@ -101,25 +101,16 @@ class PackedFilter(arrays.NoArray):
         return f"<packed filter {'x'.join(map(str, self.shape))} {self.dtype}{groups}{purpose}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        # Plain values alone, so that no other library's pickle format becomes part of ours.
-        size = self.dtype.itemsize
-        values = self.unpack().view(f"u{size}").astype(f"<u{size}", copy=False).tobytes()
         types = {"dtype": self.dtype.name, "input_dtype": self.input_dtype.name}
-        return {
-            "version": FORMAT_VERSION,
-            "shape": self.shape,
-            "groups": self.groups,
-            **types,
-            "values": values,
-        }
+        described = {"shape": self.shape, "groups": self.groups, **types}
+        return {"version": FORMAT_VERSION, **described, "values": arrays.little_endian_bytes(self.unpack())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != FORMAT_VERSION:
             raise ValueError(f"a packed filter of format version {state['version']} needs a later Tilewright")
-        dtype = dtypes.named(state["dtype"])
-        words = np.frombuffer(state["values"], f"<u{dtype.itemsize}").astype(f"u{dtype.itemsize}", copy=False)
-        w = words.view(dtype).reshape(state["shape"])
-        PackedFilter.__init__(self, w, state["groups"], dtypes.named(state["input_dtype"]))
+        w = arrays.from_little_endian_bytes(state["values"], dtypes.named(state["dtype"]))
+        loaded = pack_filter(w.reshape(state["shape"]), state["groups"], input_dtype=state["input_dtype"])
+        vars(self).update(vars(loaded))
 
 
 def pack_filter(w: Any, groups: int = 1, *, input_dtype: DTypeLike | None = None) -> PackedFilter:

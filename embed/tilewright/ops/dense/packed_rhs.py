@@ -151,20 +151,15 @@ class PackedRhs(Weights):
         return f"<packed rhs {self.shape[0]}x{self.shape[1]} {self.dtype}, {self._purpose}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        # Plain values alone, so that no other library's pickle format becomes part of ours.
-        little = self._panels.view(f"u{self._panels.itemsize}").astype(
-            f"<u{self._panels.itemsize}", copy=False
-        )
-        return {"version": FORMAT_VERSION, **self._description(), "panels": little.tobytes()}
+        panels = arrays.little_endian_bytes(self._panels)
+        return {"version": FORMAT_VERSION, **self._description(), "panels": panels}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != FORMAT_VERSION:
             raise ValueError(f"packed weights of format version {state['version']} need a later Tilewright")
-        name, *shape = state["layout"]
-        size = dtypes.named(name).itemsize
-        panels = np.frombuffer(state["panels"], f"<u{size}").astype(f"u{size}", copy=False).view(name)
-        matrix = _matrix(panels.reshape(shape), state["shape"], dtypes.named(state["dtype"]))
-        PackedRhs.__init__(self, matrix, dtypes.named(state["lhs_dtype"]))
+        data = arrays.from_little_endian_bytes(state["panels"], dtypes.named(state["layout"][0]))
+        described = (state[key] for key in ("shape", "dtype", "lhs_dtype", "layout"))
+        vars(self).update(vars(self._from_panels(data.view(np.uint8), *described)))
 
     _values = unpack
 
