@@ -64,11 +64,12 @@ def _empty() -> dict[str, Any]:
 
 
 def read(path: Path) -> dict[str, Any]:
+    text = read_text(path, _MOST_BYTES) if path.exists() else None
     try:
-        content = json.loads(read_text(path, _MOST_BYTES)) if path.exists() else _empty()
+        content = _empty() if text is None else json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: {error.msg}; mend this tuning file or delete it") from None
-    except RecursionError:
+    except (RecursionError, ValueError):  # too deep, or a number of thousands of digits
         content = None
     content = _empty() | {"cpus": None} | (content if isinstance(content, dict) else {})
     if type(content["version"]) not in (int, float):

@@ -88,6 +88,7 @@ def test_a_tile_that_has_left_the_library_is_passed_over(tmp_path):
         (lambda: '{"cpus": {}, "cores": {"znver3": 1}}', "znver3: blocks: must have an entry"),
         (lambda: '{"version": "1"}', "version must be a number"),
         (lambda: '{"version": 99}', "format version 99"),
+        (lambda: '{"version": ' + "1" * 5000 + "}", "not a tuning file"),
         (lambda: "[" * 100_000, "not a tuning file"),
     ],
 )
