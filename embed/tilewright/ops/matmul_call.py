@@ -1,23 +1,20 @@
 """`matmul`. Native code runs it, and Python only refuses or converts the arguments that it declines."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewright.library import library_for
 from tilewright.machine.target import Target
 from tilewright.runtime import arrays, dtypes
-from tilewright.runtime.native import Array, Team
+from tilewright.runtime.native import Array
 
 from . import forcing, native_matmul, widening
+from .call_arguments import check_output, thread_count
 from .epilogue import options
 from .matmul_rules import result_shape, result_types
 from .weights import Weights
-
-_MOST_THREADS = 1 << 30
 
 
 def _load_and_multiply(*arguments: object) -> Any:
@@ -61,8 +58,8 @@ def matmul(
     if result is not None:
         return result
     view = None if out is None else arrays.as_view("out", out)
-    a = arrays.addressable(arrays.as_array("a", a))
-    b = b if isinstance(b, Weights) else arrays.addressable(arrays.as_array("b", b))
+    a = arrays.as_addressable("a", a)
+    b = b if isinstance(b, Weights) else arrays.as_addressable("b", b)
     steps = options.by_name(bias, scale, zero_point, clamp, epilogue)
     result = _convert_and_multiply(a, b, acc, view, out_dtype, thread_count(threads), steps, tile)
     return result if out is None else out
@@ -70,25 +67,6 @@ def matmul(
 
 def _on_tile(tile: forcing.Wanted) -> Callable[..., Any]:
     return native_matmul.builtin_on(forcing.as_text(tile))
-
-
-def thread_count(threads: int | None) -> int | None:
-    if isinstance(threads, Team):
-        return threads
-    if threads is not None and not hasattr(threads, "__index__"):
-        raise TypeError(f"threads must be a whole number, not {threads!r:.40}")
-    if threads is not None and operator.index(threads) < 1:
-        raise ValueError(f"threads must be 1 or more, not {threads}")
-    return threads and min(operator.index(threads), _MOST_THREADS)
-
-
-def check_output(out: Array, shape: tuple[int, ...], dtype: np.dtype[Any] | None) -> None:
-    if out.shape != shape:
-        raise ValueError(f"out has shape {out.shape}, and the result has {shape}")
-    if not out.flags.writeable:
-        raise ValueError("out is read-only")
-    if dtype is not None and dtype != out.dtype:
-        raise TypeError(f"out is {out.dtype}, but out_dtype is {dtype}")
 
 
 def _convert_and_multiply(
@@ -125,7 +103,7 @@ def _convert_and_multiply(
     if widening.may_wrap(types, a, b, addend, operands):
         return in_float64()
 
-    direct = out if out is not None and out.flags.aligned and dtype.isnative else None
+    direct = out if out is not None and arrays.is_addressable(out) else None
     given = options.as_options(operands).values()
     multiply = _multiply if tile is None else _on_tile(tile)
     result = multiply(a, b, addend, direct, stored if direct is None else None, threads, True, *given)

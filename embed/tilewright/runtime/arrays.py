@@ -71,11 +71,15 @@ def _from_dlpack(name: str, value: Any) -> Array:
     return view
 
 
-def addressable(array: Array) -> Array:
-    """The array, or a copy if it is misaligned or byte-swapped."""
-    if array.flags.aligned and array.dtype.isnative:
-        return array
-    return array.astype(array.dtype.newbyteorder("="))
+def is_addressable(array: Array) -> bool:
+    """Kernels cannot read or write an array that is misaligned or byte-swapped."""
+    return array.flags.aligned and array.dtype.isnative
+
+
+def as_addressable(name: str, value: Any) -> Array:
+    """`as_array`, with a copy if kernels could not read that."""
+    array = as_array(name, value)
+    return array if is_addressable(array) else array.astype(array.dtype.newbyteorder("="))
 
 
 def broadcast_shape(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:

@@ -20,6 +20,11 @@ def named(kind: DTypeLike) -> np.dtype[Any]:
         return np.dtype(kind)
 
 
+def is_real(dtype: np.dtype[Any]) -> bool:
+    """Booleans, integers and floats, those of ml_dtypes too."""
+    return bool(np.can_cast(dtype, np.float64, "same_kind"))
+
+
 @functools.cache
 def dtype_of(element: Element) -> np.dtype[Any]:
     return named(element.numpy)

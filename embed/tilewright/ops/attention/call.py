@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.library import library_for
 from tilewright.machine.target import Target
-from tilewright.ops.matmul_call import check_output, thread_count
+from tilewright.ops.call_arguments import check_output, thread_count
 from tilewright.runtime import arrays
 
 from . import native_call, rules
@@ -39,24 +39,20 @@ def attention(
     result = attend(q, k, v, out, mask, causal, scale, threads)
     if result is not None:
         return result
-    q, k, v = (_input(*each) for each in {"q": q, "k": k, "v": v}.items())
-    mask = None if mask is None else _input("mask", mask)
+    q, k, v = (arrays.as_addressable(*each) for each in {"q": q, "k": k, "v": v}.items())
+    mask = None if mask is None else arrays.as_addressable("mask", mask)
     view = None if out is None else arrays.as_view("out", out)
     shape = rules.result_shape(q.shape, k.shape, v.shape, None if mask is None else mask.shape)
     dtypes = q.dtype, k.dtype, v.dtype, (q if view is None else view).dtype
     rules.elements(*dtypes, None if mask is None else mask.dtype, library_for(Target.host()))
     if view is not None:
         check_output(view, shape, None)
-    direct = view if view is not None and view.flags.aligned and view.dtype.isnative else None
+    direct = view if view is not None and arrays.is_addressable(view) else None
     result = attend(q, k, v, direct, mask, _flag(causal), _scale(scale), thread_count(threads))
     assert result is not None
     if view is not None and direct is None:
         view[...] = result
     return result if out is None else out
-
-
-def _input(name: str, value: Any) -> Any:
-    return arrays.addressable(arrays.as_array(name, value))
 
 
 def _flag(causal: object) -> bool:

@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 from tilewright.library import library_for
 from tilewright.machine.target import Target
 from tilewright.ops import widening
+from tilewright.ops.call_arguments import check_output, thread_count
 from tilewright.ops.epilogue import options
-from tilewright.ops.matmul_call import check_output, matmul, thread_count
+from tilewright.ops.matmul_call import matmul
 from tilewright.ops.matmul_rules import Types, result_types
 from tilewright.runtime import arrays, dtypes
 from tilewright.runtime.native import Array
@@ -54,8 +55,8 @@ def conv2d(
     if result is not None:
         return result
     view = None if out is None else arrays.as_view("out", out)
-    x = arrays.addressable(arrays.as_array("x", x))
-    w = w if isinstance(w, PackedFilter) else arrays.addressable(arrays.as_array("w", w))
+    x = arrays.as_addressable("x", x)
+    w = w if isinstance(w, PackedFilter) else arrays.as_addressable("w", w)
     window = Window.of(stride, padding, dilation, library_for(Target.host()))
     layer = window, _groups(w, group_count(groups)), _padding_value(x, padding_value)
     result = _convert_and_convolve(
@@ -144,7 +145,7 @@ def _convert_and_convolve(
         given = {"groups": groups, "out": out, "out_dtype": dtype, "threads": threads}
         return _in_float64(x, _plain(w), window, padding_value, **given, **options.as_options(steps))
 
-    direct = out if out is not None and out.flags.aligned and dtype.isnative else None
+    direct = out if out is not None and arrays.is_addressable(out) else None
     place = direct, stored if direct is None else None
     result = builtin()(
         x, w, *window, groups, padding_value, *place, threads, True, *options.as_options(operands).values()

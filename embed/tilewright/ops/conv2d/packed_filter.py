@@ -119,7 +119,7 @@ def pack_filter(w: Any, groups: int = 1, *, input_dtype: DTypeLike | None = None
     It is packed for an `x` of `input_dtype`, by default that of `w`. The first call with an `x` of another
     type packs a second copy.
     """
-    array, groups = arrays.addressable(arrays.as_array("w", w)), window.group_count(groups)
+    array, groups = arrays.as_addressable("w", w), window.group_count(groups)
     window.check_filter(array.shape, groups)
     dtype = array.dtype if input_dtype is None else dtypes.named(input_dtype).newbyteorder("=")
     return PackedFilter(array, groups, dtype)

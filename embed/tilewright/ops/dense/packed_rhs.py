@@ -170,7 +170,7 @@ def pack_rhs(b: Any, *, lhs_dtype: DTypeLike | None = None, tile: forcing.Wanted
     By default `a` has the type of `b`. With `tile`, the copy lies as that tile reads it, and products with it
     take that tile.
     """
-    matrix = arrays.addressable(arrays.as_array("b", b))
+    matrix = arrays.as_addressable("b", b)
     if matrix.ndim != 2:
         raise ValueError(f"b has shape {matrix.shape}; only a matrix can be packed")
     lhs = matrix.dtype if lhs_dtype is None else dtypes.named(lhs_dtype).newbyteorder("=")

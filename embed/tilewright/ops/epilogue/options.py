@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.library import Element, Library, library_for
 from tilewright.machine.target import Target
 from tilewright.runtime import arrays
-from tilewright.runtime.dtypes import dtype_of
+from tilewright.runtime.dtypes import dtype_of, is_real
 from tilewright.runtime.native import Array
 
 from . import forms, records
@@ -28,7 +28,7 @@ def _converted(name: str, array: Array, element: Element, *, may_round: bool = T
     if array.dtype == dtype:
         return array if array.flags.aligned else array.copy()
     integers = array.dtype.kind in "biu"
-    if not integers and (element.kind != "float" or not np.can_cast(array.dtype, np.float64, "same_kind")):
+    if not integers and (element.kind != "float" or not is_real(array.dtype)):
         raise TypeError(f"{name} is {array.dtype}, which cannot be used as {dtype}")
     if element.kind == "float" and (may_round or np.can_cast(array.dtype, dtype)):
         return array.astype(dtype)
@@ -71,7 +71,7 @@ def _number(name: str, value: Any) -> float:
         if array.size != 1:
             raise TypeError(f"{name} must be a number, not an array of shape {array.shape}")
         value = array.flat[0]
-    is_numpy = isinstance(value, np.generic) and np.can_cast(value.dtype, np.float64, "same_kind")
+    is_numpy = isinstance(value, np.generic) and is_real(value.dtype)
     if not (is_numpy or isinstance(value, numbers.Real)) or value != value:
         raise TypeError(f"{name} must be a number, not {value!r}")
     try:

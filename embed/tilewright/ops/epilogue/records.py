@@ -10,7 +10,7 @@ import numpy as np
 from tilewright.library import Element, Library, library_for
 from tilewright.machine.target import Target
 from tilewright.runtime import dtypes
-from tilewright.runtime.dtypes import dtype_of
+from tilewright.runtime.dtypes import dtype_of, is_real
 
 from . import forms
 from .forms import Operand, Step
@@ -59,7 +59,7 @@ def asked(key: int | tuple[Any, ...], library: Library) -> Asked:
 def _is_float(name: str, kind: Kind) -> bool:
     if not isinstance(kind, np.dtype):
         return kind is not int
-    if not np.can_cast(kind, np.float64, "same_kind"):
+    if not is_real(kind):
         raise TypeError(f"an operand of the step {name} is {kind}, and must hold real numbers")
     return kind.kind not in "biu"
 

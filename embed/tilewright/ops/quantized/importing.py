@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime import arrays
+from tilewright.runtime import arrays, dtypes
 from tilewright.runtime.native import Array
 from tilewright.support.names import look_up
 
@@ -30,7 +30,7 @@ def _from_file(data: Array, format: Format, activations: str) -> QuantizedRhs:
 
 def _as_float32(name: str, value: Any) -> Array:
     given = arrays.as_array(name, value)
-    if not np.can_cast(given.dtype, np.float64, "same_kind"):
+    if not dtypes.is_real(given.dtype):
         raise TypeError(f"{name} is {given.dtype}; it must hold real numbers")
     with np.errstate(all="ignore"):
         single = given.astype(np.float32, copy=False)

@@ -139,7 +139,7 @@ def quantize_rhs(b: Any, *, bits: int = 4, block: int = 32, activations: str = "
     block, matrix = checked_block(block, format.group), arrays.as_array("b", b)
     if matrix.ndim != 2:
         raise ValueError(f"b has shape {matrix.shape}; only a matrix can be quantised")
-    if not np.can_cast(matrix.dtype, np.float64, "same_kind"):
+    if not dtypes.is_real(matrix.dtype):
         raise TypeError(f"b is {matrix.dtype}; only real numbers can be quantised")
     k, n = matrix.shape
     return QuantizedRhs(codec.encode(matrix, format, block), (k, n), format, activations, block)

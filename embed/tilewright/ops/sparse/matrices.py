@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse
 
 from tilewright.runtime.arrays import as_array
+from tilewright.runtime.dtypes import is_real
 from tilewright.support.errors import InputError
 from tilewright.support.files import read_at_most, read_bytes
 
@@ -43,7 +44,7 @@ def canonical(matrix: Any) -> scipy.sparse.csr_array:
         matrix = read_matrix_market(Path(matrix))
     if not scipy.sparse.issparse(matrix):
         matrix = as_array("matrix", matrix)
-    if not np.can_cast(matrix.dtype, np.float64, "same_kind"):
+    if not is_real(matrix.dtype):
         raise TypeError(f"matrix must hold real numbers, not {matrix.dtype}")
     if matrix.ndim != 2:
         raise InputError(f"matrix must have 2 axes, not {matrix.ndim}")
