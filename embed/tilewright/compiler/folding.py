@@ -18,22 +18,31 @@ from .linker import LinkState
 _ANSWER = "answer"
 
 
+def query(module: ir.Module) -> ir.Body:
+    """A function that is never run: calls are written into it only to ask what they come to."""
+    return module.function("void @evaluate", [])
+
+
+def number(body: ir.Body, word: ir.Value) -> int:
+    """Ends a `query`, and gives what this value in it comes to."""
+    return int(*_constants(body, body.words([word])))
+
+
 def evaluate(module: ir.Module, symbol: str, struct: str, arguments: Sequence[ir.Value]) -> dict[str, Any]:
     """The members of the struct that `symbol` writes to its first parameter. A pointer is to a string."""
     members = module.library.structs[struct]
-    body = module.function("void @evaluate", [])
+    body = query(module)
     result = body.struct(struct, {})
     body.call(symbol, result, *arguments)
     loaded = [
         ir.typed("ptr" if members[name] else body.word, body.member(struct, result, name)) for name in members
     ]
-    return dict(zip(members, constants(body, loaded), strict=True))
+    return dict(zip(members, _constants(body, loaded), strict=True))
 
 
-def constants(body: ir.Body, values: Sequence[str]) -> list[Any]:
-    """Ends `body`, which has no parameters, and gives what these of its typed values come to."""
+def _constants(body: ir.Body, typed_values: Sequence[str]) -> list[Any]:
     module = body.module
-    body.do(ir.call(module.address(_ANSWER)[1:], values), "ret void")
+    body.do(ir.call(module.address(_ANSWER)[1:], typed_values), "ret void")
     return [*_folded(str(module), module.target, module.library)]
 
 

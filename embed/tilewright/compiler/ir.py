@@ -19,6 +19,9 @@ ATTRIBUTES = 'nounwind "no-builtins"'
 # Gives the library the form of an epilogue's list, by a number in a kernel's flags.
 KNOWN_STEPS = "tw_known_steps"
 
+# The target's features, as the entry points take them. The link step defines it.
+CPU_DATA = "tw_cpu_data"
+
 _FOLDS = {"add": operator.add, "mul": operator.mul, "urem": operator.mod}
 
 
@@ -81,9 +84,8 @@ class Module:
         return f"@{name}"
 
     def cpu_data(self) -> str:
-        """The address of the target's features, which the link step defines."""
-        self._declarations["tw_cpu_data"] = "@tw_cpu_data = external constant [8 x i64]"
-        return "@tw_cpu_data"
+        self._declarations[CPU_DATA] = f"@{CPU_DATA} = external constant [8 x i64]"
+        return f"@{CPU_DATA}"
 
     def declared(self, symbol: str) -> signatures.Signature:
         form = signatures.of_symbol(self.library, symbol)

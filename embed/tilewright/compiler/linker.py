@@ -22,8 +22,8 @@ from tilewright.support.errors import InputError
 from tilewright.support.files import destination, write_whole
 
 from . import codegen, data, ir, libcalls, permission, symbols, workarounds
+from .ir import CPU_DATA
 
-CPU_DATA = "tw_cpu_data"
 # ukernels/epilogue/steps.h explains these.
 _UNKNOWN_LIST, _LISTS_ARE_KNOWN = "tw_note_unknown_list", "tw_lists_are_known"
 _LISTS = ("tw_apply_steps", "tw_check_steps", _UNKNOWN_LIST)

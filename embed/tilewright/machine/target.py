@@ -135,6 +135,11 @@ class Target:
         return architectures.facts_of(self.arch)
 
     @property
+    def _detectable(self) -> frozenset[str]:
+        """The features that its code may use: a portable target also finds those of `cpu_data` at run time."""
+        return self.features.union(self._facts["cpu_data"] if self.portable else ())
+
+    @property
     def pointer_bits(self) -> int:
         return self._facts["pointer_bits"]
 

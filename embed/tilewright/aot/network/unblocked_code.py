@@ -130,10 +130,10 @@ class UnblockedCode(TiledCode):
     def _depthwise(self, values: Any) -> tuple[str, list[int]]:
         self._keep([values])
         module = ir.Module(self.target)
-        body = module.function("void @evaluate", [])
+        body = folding.query(module)
         layer = module.constant("tw_conv_layer", typical_layer(self.layer))
         size = body.call("tw_unblocked_depthwise_scratch", layer, self.tiles.facts(module))
-        self.scratch = int(*folding.constants(body, body.words([size])))
+        self.scratch = folding.number(body, size)
         return "tw_unblocked_depthwise", []
 
     def _dense(self, values: Any) -> tuple[str, list[int]]:

@@ -67,10 +67,11 @@ class Planner:
     def better(self) -> Iterator[Self]:
         """Those for the better CPUs that a portable target selects among, fastest first."""
         target, library = self.target, library_for(self.target)
-        for names in library.operations["attention"]["ranked"] if target.portable else ():
+        for names in library.operations["attention"]["ranked"]:
             if (tile := library.tiles[names[0]]).runs_on(target):
                 return
-            yield self.of(target._with(tile.features))
+            if target._detectable.issuperset(tile.features):
+                yield self.of(target._with(tile.features))
 
     @property
     def _numbers(self) -> dict[str, int]:

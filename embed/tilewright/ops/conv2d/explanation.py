@@ -18,7 +18,7 @@ from tilewright.support.names import look_up
 from .dense_family import DenseFamily
 from .depthwise_family import DepthwiseFamily
 from .family import Family, Members
-from .window import Window, group_count
+from .window import Window, group_count, is_depthwise
 
 # From the outermost axis of NHWC in, the place of each in memory.
 _LAYOUTS = {"nhwc": (0, 1, 2, 3), "nchw": (0, 3, 1, 2)}
@@ -69,7 +69,7 @@ def _layer(arguments: argparse.Namespace, window: Window, shapes: Any, elements:
     layer |= {"filter_stride_channel": w_strides[2], "filter_stride_filter": w_strides[3]}
     layer |= {"out_stride_batch": out_strides[0], "padding_value": arguments.padding_value}
     # A depthwise filter stays as it is.
-    layer["filter_is_packed"] = int(arguments.packed and w[2:] != (1, arguments.groups))
+    layer["filter_is_packed"] = int(arguments.packed and not is_depthwise(w, arguments.groups))
     for i, name in enumerate("yx"):
         axis = {"inputs": x[1 + i], "outputs": out[1 + i], "taps": w[i], "padding": window.padding[i][0]}
         axis |= {"stride": window.stride[i], "dilation": window.dilation[i]}
@@ -126,8 +126,11 @@ def lines(arguments: argparse.Namespace, target: Target, core: Core | None) -> I
     if not math.prod(shapes[2]):
         return
     request = _request(_layer(arguments, window, shapes, elements), arguments.threads, target)
-    is_depthwise = request["layer.channels"] == request["layer.filters"] == 1
-    own = DepthwiseFamily.of(product, target, out, core) if is_depthwise else None
+    own = (
+        DepthwiseFamily.of(product, target, out, core)
+        if is_depthwise(arguments.w, arguments.groups)
+        else None
+    )
     families: Iterator[Family] = filter(None, (own, DenseFamily.of(product, target, out, core)))
     plans = ((each, each.plan(request)) for each in families)
     chosen, plan = next((each, plan) for each, plan in plans if plan["items"])

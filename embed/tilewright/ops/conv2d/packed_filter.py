@@ -60,7 +60,7 @@ def _packed(w: Array, groups: int, input_dtype: np.dtype[Any]) -> Struct:
     """Its filter_panels. A depthwise filter is read as it is, and panels would be nearly all padding."""
     product = dtypes.product_for(input_dtype, w.dtype, library_for(Target.host()))
     members: dict[str, object] = {**dict(zip(_SIZES, w.shape, strict=True)), "groups": groups}
-    if w.shape[2:] == (1, groups):
+    if window.is_depthwise(w.shape, groups):
         return Struct.of("filter_panels", members | {"array": native.aligned_copy(w), "form": None})
     form = _form(product, _kernel_for(product, w.shape[2], w.shape[3] // groups))
     return Struct.of("filter_panels", members | {"array": panels_of(w, groups, form.kernel), "form": form})

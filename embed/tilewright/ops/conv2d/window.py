@@ -74,5 +74,10 @@ def check_filter(shape: tuple[int, ...], groups: int) -> None:
         raise InputError(f"w has {shape[3]} filters, which {groups} groups cannot share evenly")
 
 
+def is_depthwise(filter_shape: tuple[int, ...], groups: int) -> bool:
+    """Whether each group has one channel and one filter."""
+    return filter_shape[2:] == (1, groups)
+
+
 def group_count(groups: Any) -> int:
     return integer("groups", groups, 1, (1 << 31) - 1)

@@ -182,9 +182,9 @@ class Emitter:
 
     @lazy.attribute
     def most_scratch(self) -> int:
-        body = ir.Module(self.target).function("void @evaluate", [])
+        body = folding.query(ir.Module(self.target))
         size = self.scratch_size(body, dict.fromkeys(Sizes._fields, _ANY_SIZE))
-        return int(*folding.constants(body, body.words([size])))
+        return folding.number(body, size)
 
     def weights_size(self, body: Body, sizes: Problem, cpu: Value) -> Value:
         return self._through(self.cases[::-1], "tw_case_weights_size", body, sizes, cpu)

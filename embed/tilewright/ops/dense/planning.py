@@ -111,9 +111,9 @@ class DensePlanner(Planner):
         m, n, k, batch = sizes
         if self.product.lhs != self.product.rhs or rhs == Layout.PANELS or min(m, k) <= 1:
             return None
-        body = ir.Module(self.target).function("void @evaluate", [])
+        body = folding.query(ir.Module(self.target))
         pays = body.call("tw_transposing_pays", m, n, k, *map(self.layout_code, (lhs, Layout.ROWS)))
-        if not any(folding.constants(body, body.words([pays]))):
+        if not folding.number(body, pays):
             return None
         # The one row of a dense vector is row-major either way.
         flipped = {Layout.ROWS: Layout.ROWS if n == 1 else Layout.COLUMNS, Layout.COLUMNS: Layout.ROWS}

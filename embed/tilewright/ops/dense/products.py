@@ -59,8 +59,8 @@ def targets_of(product: Product, target: Target) -> list[Target]:
     def plan_with(features: tuple[str, ...]) -> Plan:
         return DensePlanner.of(product, target._with(features)).plan(_LARGE)
 
-    detectable = target.features.union(target._facts["cpu_data"])
-    tiles = (kernel.tile for kernel in kernels_for(product, target._with(detectable)) if not kernel.along_k)
+    richest = target._with(target._detectable)
+    tiles = (kernel.tile for kernel in kernels_for(product, richest) if not kernel.along_k)
     needs = {tile.features for tile in tiles if not tile.runs_on(target)}
     # The features of one tile can imply those of another, which is then selected with fewer of them.
     best = {plan_with(need).choice.kernel.tile.features for need in needs}

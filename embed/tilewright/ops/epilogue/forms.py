@@ -52,6 +52,11 @@ def flagged_types(names: Iterable[str], total: Element, library: Library) -> dic
     return found
 
 
+def after_flagged(total: Element, flagged: Mapping[str, Element]) -> Element:
+    """The type that the list starts from, given the `flagged_types`."""
+    return [total, *flagged.values()][-1]
+
+
 def step_named(name: str, library: Library) -> str:
     if name in library.flagged:
         raise InputError(f"{name} comes before the list of steps; in the list, use add, multiply or clamp")
@@ -99,7 +104,7 @@ def default_of(name: str, operand: str, library: Library) -> float | None:
 def value_after(steps: Steps, total: Element, library: Library) -> Element:
     """The type that the epilogue ends in."""
     steps = tuple(steps)
-    *_, value = total, *flagged_types((x for x in steps if isinstance(x, str)), total, library).values()
+    value = after_flagged(total, flagged_types((x for x in steps if isinstance(x, str)), total, library))
     if form := listed(steps):
         check_list(len(form), total, library)
     for name, operands in form:

@@ -95,7 +95,7 @@ def _typed(steps: Asked, value: Element, library: Library) -> Iterator[Typed]:
 def types_of(steps: Asked, total: Element, out: np.dtype[Any] | None, library: Library) -> EpilogueTypes:
     """With no `out`, the result has the type that a list ends in, or else that of the sums."""
     flagged = forms.flagged_types((step for step in steps if isinstance(step, str)), total, library)
-    *_, value = total, *flagged.values()
+    value = forms.after_flagged(total, flagged)
     if count := len(steps) - len(flagged):
         forms.check_list(count, total, library)
     if listed := tuple(_typed(steps, value, library)):
@@ -123,7 +123,7 @@ def _defaults(listed: Sequence[Typed], library: Library) -> "ctypes.Array[ctypes
 def members(types: EpilogueTypes, library: Library) -> dict[str, object]:
     """Those of a record that has an `epilogue_record epilogue`."""
     bits = {name: 1 << place for place, name in enumerate(library.structs["tw_epilogue"])}
-    *_, value = types.total, *types.flagged.values()
+    value = forms.after_flagged(types.total, types.flagged)
     own = {
         "sum_dtype": dtype_of(types.total),
         "value_dtype": dtype_of(value),

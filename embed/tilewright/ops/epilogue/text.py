@@ -34,7 +34,7 @@ class Parsed(NamedTuple):
     def on(self, total: Element, library: Library) -> tuple[str | Step, ...]:
         """Its form, after sums of this type."""
         flagged = forms.flagged_types(self.flagged, total, library)
-        *_, value = total, *flagged.values()
+        value = forms.after_flagged(total, flagged)
         steps: list[str | Step] = [*flagged]
         if self.listed:
             forms.check_list(len(self.listed), total, library)

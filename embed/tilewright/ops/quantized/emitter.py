@@ -49,9 +49,9 @@ class Emitter:
         return body.call("tw_quantized_scratch", self.problem["m"], self.problem["k"])
 
     def most_scratch(self) -> int:
-        body = ir.Module(self.baseline.target).function("void @evaluate", [])
+        body = folding.query(ir.Module(self.baseline.target))
         m, k = (x if isinstance(x := self.problem[size], int) else 1 << 30 for size in "mk")
-        return int(*folding.constants(body, body.words([body.call("tw_quantized_scratch", m, k)])))
+        return folding.number(body, body.call("tw_quantized_scratch", m, k))
 
     def multiply(self, body: Body, scratch: Value, id: Value, count: Value, cpu: Value) -> None:
         """Does part `id` of `count`. Only a portable target reads `cpu`."""

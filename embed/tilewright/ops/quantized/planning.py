@@ -53,11 +53,10 @@ class QuantizedPlanner(Planner):
     def levels(self) -> list[Self]:
         """This one, after those for the better CPUs that a portable target selects among, fastest first."""
         target, found = self.target, list[Self]()
-        detectable = target.features.union(target._facts["cpu_data"] if target.portable else ())
         for kernels in families(self.product, self.library):
             if kernels[0].tile.runs_on(target):
                 break
-            if detectable.issuperset(needs := kernels[0].tile.features):
+            if target._detectable.issuperset(needs := kernels[0].tile.features):
                 better = target._with(needs)
                 found.append(replace(self, target=better, core=core_of(better), kernels=kernels))
         return [*found, self]
