@@ -102,11 +102,11 @@ def _trials(tile: Tile, target: Target, random: np.random.Generator) -> Iterator
     widths = itertools.cycle(sorted({*around(n0), _PANEL - 1, _PANEL, _PANEL + 3}))
     depths = itertools.cycle([97, 31, 300, 32, 1, 0, 64, 33, 65, 96, 128])
     for name in tile.formats:
-        format = formats(library_for(target))[name]
+        parts = library_for(target).operations[tile.op]["formats"][name]["parts"]
         sizes = [(next(heights), next(widths), next(depths), 0, 0) for _ in range(max(2 * m0 + 1, 11))]
         # Enough to fill the scratch memory; then sums over codes that overflow, before or after a scale.
         sizes += [(m0, 17, 8500 // m0, 0, 0), (2 * m0 + 1, 35, 700, 0, 0)]
-        if set(format.reals.values()).isdisjoint({"f16", "u8"}):
+        if all(part["type"] not in ("f16", "u8") for part in parts.values()):
             sizes += [(m0, 17, 70, 118, -20), (m0, 17, 70, -20, 116)]
         for number, each in enumerate(sizes):
             yield _trial(tile, name, target, each, number, random)

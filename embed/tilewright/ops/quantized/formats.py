@@ -29,8 +29,6 @@ class Format:
     header_bytes: int
     # `quantize_rhs` writes it.
     quantize: bool
-    # The type of each real number that a block has: its scale, and any offset or zero point.
-    reals: Mapping[str, str] = field(compare=False)
     # Whose tiles serve it, by the type of the activations.
     products: Mapping[str, Product] = field(compare=False)
 
@@ -55,7 +53,6 @@ def formats(library: Library) -> dict[str, Format]:
             **{key: facts[key] for key in ("flag", "ggml", "block", "group", "header_bytes", "quantize")},
             bits=facts["parts"]["code"]["bits"],
             file_bytes=sum(facts["fields"].values()),
-            reals={key: part["type"] for key, part in facts["parts"].items() if part["type"]},
             products={lhs: products[product] for lhs, product in facts["products"].items()},
         )
         for name, facts in library.operations["quantized"]["formats"].items()

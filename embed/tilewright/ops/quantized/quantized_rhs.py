@@ -109,8 +109,8 @@ class QuantizedRhs(Weights):
         return f"<quantized rhs {self.shape[0]}x{self.shape[1]}: {kind}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        stored = {"layout": self._panels.shape, "panels": self.tobytes()}
-        return {"version": FORMAT_VERSION, "shape": self.shape, **self._kind(), **stored}
+        panels = {"layout": self._panels.shape, "panels": self.tobytes()}
+        return {"version": FORMAT_VERSION, "shape": self.shape, **self._kind(), **panels}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != FORMAT_VERSION:

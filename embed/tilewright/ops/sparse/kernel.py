@@ -160,8 +160,8 @@ def sparse_kernel(
     return SparseKernel(options.pop("matrix"), options | {"dtype": named(dtype).name})
 
 
-def _rows(stored: scipy.sparse.csr_array, side: str, always_written: range) -> Rows:
-    entries = stored.tocoo()
+def _rows(matrix: scipy.sparse.csr_array, side: str, always_written: range) -> Rows:
+    entries = matrix.tocoo()
     outputs, inputs = entries.coords if side == "left" else entries.coords[::-1]
     rows: Rows = {output: {} for output in always_written}
     for index, (output, column) in enumerate(zip(outputs.tolist(), inputs.tolist(), strict=True)):

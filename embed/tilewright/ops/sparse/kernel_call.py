@@ -34,7 +34,7 @@ class Caller:
         self._x_shape, self._y_shape, self._nnz = x_shape, y_shape, len(product.values)
         self._dtype = product.values.dtype
         columns, rows = product.outer * product.runs, max(1, len(product.rows))
-        self._writes_all = not product.accumulate and columns * len(product.rows) == prod(y_shape)
+        writes_all = not product.accumulate and columns * len(product.rows) == prod(y_shape)
         code = jit.Code(jit.compiled(identity, lambda: source(_KERNEL), Target.host()), [_KERNEL])
         core = host_core().values
         members = {
@@ -46,7 +46,7 @@ class Caller:
             "value_count": self._nnz,
             "slices": product.slices,
             "accumulates": product.accumulate,
-            "writes_all": self._writes_all,
+            "writes_all": writes_all,
             "m": rows,
             "n": columns,
             "k": product.entries // rows,
