@@ -9,7 +9,9 @@ import pytest
 import scipy.io
 import scipy.sparse
 
-from tilewright.ops.sparse.matrices import MAX_ENTRIES, MAX_EXTENT, MAX_FILE_BYTES, canonical
+from tilewright.ops.sparse.limits import MAX_ENTRIES, MAX_EXTENT
+from tilewright.ops.sparse.matrices import canonical
+from tilewright.ops.sparse.matrix_market import MAX_FILE_BYTES
 
 GENERAL = "%%MatrixMarket matrix coordinate real general\n"
 CLEAN = GENERAL + "% a comment\n2 3 3\n1 1 1.5\n2 3 -250\n1 2 4\n"

@@ -20,7 +20,8 @@ from tilewright.support.errors import InputError
 
 from . import schedule
 from .kernel_call import Caller
-from .matrices import MAX_ENTRIES, canonical, is_out_of_order
+from .limits import MAX_ENTRIES
+from .matrices import canonical, is_out_of_order
 from .product import Rows, SparseProduct, Strides
 from .vectors import best_unit
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from .groups import Grouper
+from .limits import MAX_ENTRIES
 from .looped import Looped, by_height
-from .matrices import MAX_ENTRIES
 from .passes import Pass, split
 from .product import SLICE, Operands, SparseProduct, Strides
 from .strips import Nest, nests
