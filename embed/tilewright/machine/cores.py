@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from . import host
-from .target import Target, real_cpu
+from .cpus import real_cpu
+from .target import Target
 
 _GENERIC = "generic"
 
