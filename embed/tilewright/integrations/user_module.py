@@ -6,7 +6,8 @@ import string
 import llvmlite.binding as binding
 
 from tilewright.compiler import signatures
-from tilewright.compiler.linker import CPU_DATA, LinkState
+from tilewright.compiler.ir import CPU_DATA
+from tilewright.compiler.linker import LinkState
 from tilewright.compiler.signatures import Signature
 from tilewright.library import Library, library_for
 from tilewright.machine import architectures
