@@ -2,7 +2,7 @@
 
 import fnmatch
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,8 @@ from tilewright.compiler.linker import Linked
 from tilewright.library import Tile, library_for
 from tilewright.machine import architectures
 from tilewright.machine.target import Target
+from tilewright.support.errors import InputError
+from tools.engine.verdicts import FAILED, NOT_RUN, Verdict
 
 from . import machines
 from .meaning import ModelledProgram
@@ -82,6 +84,20 @@ class Batch:
         # A CPU has one vector length, and may be the only thing that runs at it.
         for bits in dict.fromkeys([*lengths, *([None] if self.how == machines.NATIVE else [])]):
             self.run_in(program, bits)
+
+    def judge(self, examine: Callable[["Batch"], object] = check) -> dict[str, Verdict]:
+        """By the name of each tile, what `examine` makes of it. That raises as `check` does."""
+        try:
+            examine(self)
+            verdict = Verdict(self.how)
+        except machines.Unavailable as reason:
+            verdict = Verdict(NOT_RUN, str(reason))
+        except (Failure, InputError) as failure:
+            # The first fault ends a check, and says nothing of the other tiles.
+            if len(self.tiles) > 1:
+                return {tile.name: self.only([tile]).judge(examine)[tile.name] for tile in self.tiles}
+            verdict = Verdict(FAILED, str(failure))
+        return dict.fromkeys((tile.name for tile in self.tiles), verdict)
 
 
 def baselines() -> Iterator[Target]:

@@ -31,6 +31,9 @@ class Loop(NamedTuple):
     # The instruction before the loop that set the vectors' type and length, if there is such a thing.
     setting: tuple[str, ...] = ()
 
+    def with_only(self, instruction: str) -> "Loop":
+        return self._replace(instructions=[line for line in self.instructions if _is(line, instruction)])
+
 
 def assembly(linked: Linked) -> str:
     """The code of a module, with LLVM's comments."""
