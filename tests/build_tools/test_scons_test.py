@@ -9,6 +9,7 @@ import pytest
 from checkouts import SMALL, Checkout
 from tilewright import Target
 from tilewright.library import library_for
+from tools import harness
 from tools.engine import bitcode, fingerprints, rules
 from tools.engine.options import Options
 
@@ -99,6 +100,47 @@ def test_the_checks_of_a_further_abi_need_the_facts_in_the_first(tmp_path):
     label = "//arch/riscv_32-ilp32f:fallbacks.test"
     graph = rules.declare(Options({"out": str(tmp_path), "types": "s8s8s32", "isas": "generic"}, [label]))
     assert "//arch/riscv_32:target.json" in {step.label for step in graph.needed_by(graph.find(label))}
+
+
+def check_step(folder, name):
+    label = f"//arch/x86_64:{name}"
+    given = {"out": str(folder / "out"), "types": "f32f32f32", "isas": "avx,avx2", "specs": str(folder)}
+    return rules.declare(Options(given, [label])).find(label)[0]
+
+
+def test_a_pass_does_not_outlast_the_emulator_or_a_new_rival(tmp_path, monkeypatch):
+    (spec := tmp_path / "mine.yaml").write_text(SPEC.replace("avx2", "avx"))
+    alone = check_step(tmp_path, "avx_f32f32f32.test")
+    spec.write_text(f"{spec.read_text()}---\n{SPEC}")
+    assert check_step(tmp_path, "avx_f32f32f32.test").settings != alone.settings
+    (emulator := tmp_path / "qemu-x86_64").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert emulator in check_step(tmp_path, "shared.test.digest").inputs
+
+
+@slow
+@needs_qemu
+def test_a_tile_that_is_no_longer_selected_fails_alone(checked, tmp_path):
+    tree, words = Checkout(tmp_path / "tree", checked[0]), ("isas=avx2,faster", checked[1])
+    tree.write(
+        "arch/x86_64/faster.yaml", "extends: avx2\natoms: [{types: f32f32f32, shape: 1x8x1, per_cycle: 9}]"
+    )
+    tree.write("ukernels/x86_64/zz.yaml", SPEC.replace("avx2", "faster").replace("3x16", "1x8"))
+    complaint = tree.refusal("test", "//arch/x86_64:avx2_f32f32f32", *words)
+    assert re.findall(r"^FAILED +(\w+): selected", complaint, re.M) == [
+        "tw_mmt4d_tile_f32f32f32_1x8x1_x86_64_avx2"
+    ]
+
+
+def test_a_verdict_is_each_tiles_own():
+    (batch,) = harness.batches_of(Target("x86_64"), "tw_mmt4d_tile_f64f64f64_*_sse2")
+    wrong = batch.tiles[1]
+
+    def examine(some):
+        if wrong in some.tiles:
+            raise harness.Failure("wrong")
+
+    assert [name for name, each in batch.judge(examine).items() if not each.passed] == [wrong.name]
 
 
 def test_a_fingerprint_follows_a_function_and_all_that_it_reaches():

@@ -179,20 +179,22 @@ class _Rules:
         )
 
     def _checks(self, sources: Sequence[Source], texts: rendering.Texts, described: Step) -> None:
-        of_tiles = {self._folder / "src" / source.filename for source in sources if source.tiles}
+        of_tiles = {
+            self._folder / "src" / source.filename: source.tiles for source in sources if source.tiles
+        }
         compiled = [step for step in self._graph.needed_by([described]) if step.verb == "compile"]
-        listed = [piece for piece in compiled if piece.inputs[0] in of_tiles]
-        # Sources, and not their pieces: a new shape changes the selectors, and gives no reason to doubt them.
+        listed = {piece: of_tiles[piece.inputs[0]] for piece in compiled if piece.inputs[0] in of_tiles}
+        # Sources, and not their pieces: a new shape changes the selectors, but only for tiles of that shape.
         others = (
             piece for piece in compiled if piece not in listed and _RUNTIME not in piece.inputs[0].parents
         )
         common = {path for piece in others for path in piece.inputs if path not in self._graph.steps}
         templates = (name for source in sources if not source.tiles for name in texts[source.filename][1])
         common |= {ROOT / "templates" / name for name in templates}
-        checks = Checks(self._graph, self._options, self._project, self._abi, described)
+        checks = Checks(self._graph, self._options, self._project, self._abi, described, listed)
         # The library of the first ABI has the facts of all.
         facts = self._options.out / self._project.arch / _FACTS
-        checks.declare(listed, [*sorted(common), facts], self._clang.identity)
+        checks.declare(sorted(common), facts, self._clang.identity)
 
     def library(self, sources: Sequence[Source], texts: rendering.Texts) -> Library:
         facts, turns = self._project.facts, _taking_turns(sources)

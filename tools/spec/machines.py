@@ -1,6 +1,7 @@
 """How to run an architecture's code, as its machine.yaml files describe it. No tile depends on these."""
 
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,25 @@ from .model import SnippetError, fill
 SYSTEMS = ("linux", "bare_metal")
 
 
+def _launches(machine: Mapping[str, Any]) -> dict[tuple[object, ...], dict[str, Any]]:
+    """The parts that have a `qemu`, by their keys."""
+    found: dict[tuple[object, ...], dict[str, Any]] = {}
+    if "linux" in machine:
+        found["linux",] = machine["linux"]
+    for number, board in enumerate(machine.get("bare_metal", {}).get("boards", ())):
+        found["bare_metal", "boards", number] = board
+    return found
+
+
 def _check_texts(document: Document) -> None:
     for key in ("loads", "sets_vectors"):
         try:
             re.compile(document.value.get(key, ""))
         except re.error as error:
             raise document.error([key], f"not a regular expression: {error}") from None
-    launches: dict[tuple[object, ...], dict[str, Any]] = {("linux",): document.value.get("linux", {})}
-    for number, board in enumerate(document.value.get("bare_metal", {}).get("boards", ())):
-        launches["bare_metal", "boards", number] = board
-    for keys, launch in launches.items():
+    for keys, launch in _launches(document.value).items():
         try:
-            fill(launch.get("qemu", ""), bits=0, bytes=0)
+            fill(launch["qemu"], bits=0, bytes=0)
         except SnippetError as error:
             raise document.error([*keys, "qemu"], str(error)) from None
 
@@ -63,8 +71,10 @@ def read(documents: Sequence[Document]) -> dict[str, Any]:
 
 
 def named_files(machine: Mapping[str, Any]) -> list[Path]:
-    """The C that a description refers to."""
-    return [path for path in (machine.get("bare_metal", {}).get("startup"), machine.get("models")) if path]
+    """The C that a description refers to, and those of its emulators that are installed."""
+    sources = machine.get("bare_metal", {}).get("startup"), machine.get("models")
+    emulators = dict.fromkeys(launch["qemu"].split()[0] for launch in _launches(machine).values())
+    return [Path(path).absolute() for path in (*sources, *map(shutil.which, emulators)) if path]
 
 
 def check_names(path: Path, facts: Mapping[str, Any]) -> None:

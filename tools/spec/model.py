@@ -337,6 +337,11 @@ class Tile:
         return names.tile(self.op, self.product.name, shape, self.isa.qualified_name)
 
     @property
+    def functions(self) -> list[str]:
+        own = [names.in_format(self, name) for name in self.formats] or [self.name]
+        return [*own, self.streaming_kernel] if self.streaming_kernel else own
+
+    @property
     def epilogue(self) -> str:
         return names.epilogue(self.product.sum, self.epilogue_lanes)
 
