@@ -124,6 +124,23 @@ def test_a_fault_in_a_type_is_named_too(tmp_path, old, new, expected):
     assert complaint(tmp_path, {"types.yaml": TYPES.replace(old, new)}).startswith(f"types.yaml:{expected}")
 
 
+def test_a_lhs_of_4_bits_has_packed_tiles_and_no_kernel(tmp_path):
+    (tmp_path / "arch/x86_64").mkdir(parents=True)
+    (tmp_path / "types.yaml").write_text("products: {s4s8s32: {code: 0xf0, query: 0xf0}}")
+    (tmp_path / "arch/x86_64/mine.yaml").write_text(
+        "{extends: avx2, atoms: [{types: s4s8s32, shape: 1x8x2}]}"
+    )
+    (tmp_path / "mine.yaml").write_text("{op: mmt4d, arch: x86_64, isa: mine, types: s4s8s32, tiles: 1x8x2}")
+    (source,) = tile_sources(*Catalog([tmp_path]).project("x86_64", ["s4s8s32"]).groups)
+    assert [tile.op for tile in source.tiles] == ["mmt4d"]
+
+
+@pytest.mark.parametrize("name", ["specs", "out", "cache", "clang"])
+def test_the_home_of_an_unknown_user_is_refused(name):
+    with pytest.raises(BuildError, match="~no-such-user/x: no such user"):
+        options.Options({name: "~no-such-user/x"})
+
+
 STEPS = """\
 steps:
   cap:

@@ -64,7 +64,10 @@ class Options:
         self.clang = str(self._path(values["clang"])) if "/" in values["clang"] else values["clang"]
 
     def _path(self, text: str) -> Path:
-        return self._working_folder / Path(text).expanduser()
+        try:
+            return self._working_folder / Path(text).expanduser()
+        except RuntimeError:
+            raise BuildError(f"{text}: no such user's home folder; write the path in full") from None
 
     def _folder(self, name: str) -> Path | None:
         text = self._values[name]

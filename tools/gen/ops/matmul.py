@@ -17,7 +17,7 @@ PACKED_DEPTHS = (1, 2, 4, 8)
 
 def has_kernels(product: Product) -> bool:
     """A kernel narrows its sums in the epilogue, and addresses whole bytes."""
-    return product.out == product.sum and product.rhs.bits >= 8
+    return product.out == product.sum and min(product.lhs.bits, product.rhs.bits) >= 8
 
 
 def _plan(skeleton: Callable[[Group, list[Request], list[Request]], Source], group: Group) -> Source:
