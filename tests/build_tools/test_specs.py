@@ -13,7 +13,7 @@ from tools.errors import BuildError
 from tools.gen.generate import tile_sources
 from tools.paths import ROOT
 from tools.spec import documents, specs
-from tools.spec.model import Request
+from tools.spec.model import Request, Shape
 from tools.spec.specs import Catalog
 
 SPEC = "op: mmt4d\narch: x86_64\nisa: avx2\ntypes: f32f32f32\ntiles:\n  - 3x16x1\n  - 3x8x1\n"
@@ -122,6 +122,32 @@ def test_a_fault_in_an_instruction_set_is_named_too(tmp_path, old, new, expected
 )
 def test_a_fault_in_a_type_is_named_too(tmp_path, old, new, expected):
     assert complaint(tmp_path, {"types.yaml": TYPES.replace(old, new)}).startswith(f"types.yaml:{expected}")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("mode: [61, 59]", "mode: 61", "commands.tensor_load.fields.mode: .61. is not valid here"),
+        ("[58, 53]", "[53, 58]", "commands: tensor_load: start: write the high bit first"),
+        ("buffers: [0]", "buffers: [0, 1, 2]", "buffers: .* give at most 2"),
+        (
+            "buffers: [0]",
+            "buffers: [0]\ninstructions: {flq2: '{0} {1} {x}'}",
+            "instructions: flq2: write its",
+        ),
+        ("multiply: tensor_fma type=0", "# ", "the commands are tensor_load"),
+    ],
+)
+def test_a_fault_in_an_encoding_is_named_too(tmp_path, old, new, expected):
+    (isa := tmp_path / "arch/et_soc1/mine.yaml").parent.mkdir(parents=True)
+    isa.write_text((ROOT / "arch/et_soc1/tensor.yaml").read_text().replace(old, new, 1))
+    (tmp_path / "a.yaml").write_text(
+        "{op: padded, arch: et_soc1, isa: mine, types: f32f32f32, tiles: 2x16x16}"
+    )
+    with pytest.raises(BuildError, match=f"mine.yaml:.*{expected}"):
+        catalog = Catalog([tmp_path])
+        (group,) = catalog.groups("et_soc1", catalog.specs[-1:])
+        next(tile_sources(group)).render()
 
 
 def test_a_lhs_of_4_bits_has_packed_tiles_and_no_kernel(tmp_path):
@@ -341,7 +367,7 @@ def test_a_fault_in_a_core_is_placed(tmp_path, old, new, expected):
 def test_a_depthwise_tile_that_does_not_fit(isa, types, shape, expected):
     group = next(each for each in specs.load("x86_64").groups if each.name == f"{isa}_{types}")
     with pytest.raises(BuildError, match=re.escape(f"tiles: {shape}: {expected}")):
-        list(tile_sources(replace(group, requests=(Request("depthwise", specs.shape_of(shape)),))))
+        list(tile_sources(replace(group, requests=(Request("depthwise", Shape.of(shape)),))))
 
 
 def test_a_conversion_may_take_several_lines(tmp_path):

@@ -46,11 +46,15 @@ class Encoder:
         operands = [operand.strip() for operand in rest.split(",") if operand.strip()]
         if len(operands) != (expected := len(set(re.findall(r"\{\d+\}", form)))):
             raise EncodingError(f"{line!r}: {mnemonic} takes {expected} operands")
-        return Line(form.format(*operands), line)
+        try:
+            return Line(form.format(*operands), line)
+        except (AttributeError, LookupError, ValueError):
+            fix = "write its operands as {0}, {1} and so on, and double any other brace"
+            raise EncodingError(f"instructions: {mnemonic}: {fix}") from None
 
     def command(self, line: str) -> Command:
         """A command's name, followed by `field=value` for each field that is not zero."""
-        name, *settings = line.split()
+        name, *settings = line.split() or [""]
         if name not in self._commands:
             raise EncodingError(f"{line!r}: the commands are {', '.join(self._commands)}")
         command = self._commands[name]
@@ -63,6 +67,8 @@ class Encoder:
                 known = ", ".join(field for layout in layouts.values() for field in layout)
                 raise EncodingError(f"{line!r}: {name} has no field {field!r}; it has {known}")
             high, low = layouts[key][field]
+            if high < low:
+                raise EncodingError(f"commands: {name}: {field}: write the high bit first")
             if not text.isdecimal() or int(text) >> high - low + 1:
                 raise EncodingError(f"{line!r}: {field} must be from 0 to {(1 << high - low + 1) - 1}")
             words[key] |= int(text) << low

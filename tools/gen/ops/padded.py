@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tools.gen.source import Source
-from tools.spec.model import Group, Options, Request, SpecError, Tile
+from tools.spec.model import Group, Options, Request, Tile
 
 from . import Operation
 
@@ -34,8 +34,6 @@ def _in_assembly(group: Group) -> Source:
 def _in_commands(group: Group) -> Source:
     """For a matrix unit that takes commands, and carries them out while the core goes on."""
     isa, atom, tiles = group.isa, group.atoms[0], []
-    if len(isa.options["buffers"]) not in (1, 2):
-        raise SpecError(f"{isa.origin}: buffers: list one, or two for a pipelined loop")
     own = {**atom.options, "rhs": atom.rhs, "multiply": atom.multiply or ""}
     steps = Options(f"{isa.origin}: steps", {**isa.options["steps"], **own})
     offsets = range(0, group.product.out.bytes(atom.shape.n), isa.vector_bits // 8)
