@@ -10,7 +10,7 @@ from checkouts import ROOT
 from tilewright import Target
 from tools.engine.toolchain import CLANG
 from tools.errors import BuildError
-from tools.spec import cpus, documents, machines, specs
+from tools.spec import documents, machines, specs
 
 MACHINE = """\
 linux:
@@ -72,17 +72,53 @@ def test_the_trees_files_name_real_features_and_cpus(arch):
     machines.check_names(*specs.tree().machine_files(arch), Target(arch)._facts)
 
 
+ARCH = """\
+aliases: []
+pointer_bits: 32
+triple: armv7a-unknown-none-eabihf
+llvm_tables: arm
+default_cpu: generic
+abis: {hard: {flags: [], features: [v7], variants: {other: {flags: [], features: [neon]}}}}
+cpu_data: {dotprod: 1}
+also_implies: {mve.fp: [lob], mve_fp: [dotprod]}
+cpu_features: {cortex-a7: [crc]}
+"""
+
+
+def target_json(folder, **files):
+    (folder / "arch/mine").mkdir(parents=True)
+    for name, text in files.items():
+        (folder / f"arch/mine/{name}.yaml").write_text(text)
+    return specs.Catalog([folder]).describe("mine")
+
+
 @pytest.mark.parametrize(
-    ("change", "expected"),
+    ("old", "new", "expected"),
     [
-        ({"pointer_bits": 64}, "pointer_bits: armv7a-unknown-none-eabihf has pointers of 32 bits"),
-        ({"triple": "powerpx-linux"}, "triple: LLVM cannot compile for powerpx-linux"),
-        ({"triple": "powerpc-linux"}, "relocation: 32-bit PowerPC links only as `static`"),
+        ("32", "64", "2: pointer_bits: armv7a-unknown-none-eabihf has pointers of 32 bits"),
+        ("armv7a", "powerpx", "3: triple: LLVM cannot compile for powerpx-"),
+        ("armv7a", "powerpc", "3: triple: 32-bit PowerPC links only with `relocation: static`"),
+        ("arm\n", "armm\n", "4: llvm_tables: armm is not a table of the toolchain; did you mean arm?"),
+        ("generic", "generik", "5: default_cpu: generik is not a CPU that LLVM has; did you mean generic?"),
+        ("neon", "noen", "6: abis.hard.variants.other.features: LLVM has no feature 'noen'"),
+        ("{dotprod", "{dotprot", "7: cpu_data.dotprot: LLVM has no feature 'dotprot'"),
+        ("[lob]", "[lobb]", "8: also_implies.mve.fp: lobb is not a feature that LLVM has; did you mean lob?"),
+        ("mve.fp", "mve.f", "8: also_implies.mve.f: mve.f is not a feature that LLVM has"),
+        ("a7", "a7x", "9: cpu_features.cortex-a7x: cortex-a7x is not a CPU that LLVM has"),
     ],
 )
-def test_an_architecture_must_agree_with_its_triple(change, expected):
-    with pytest.raises(BuildError, match=f"arch/mine/arch.yaml: {expected}"):
-        cpus.describe("mine", specs.architectures()["arm_32"] | change)
+def test_a_fault_in_an_architecture_is_named_with_its_line(tmp_path, old, new, expected):
+    with pytest.raises(BuildError, match=re.escape(f"{tmp_path}/arch/mine/arch.yaml:{expected}")):
+        target_json(tmp_path, arch=ARCH.replace(old, new, 1))
+
+
+def test_a_core_must_be_a_cpu(tmp_path):
+    with pytest.raises(BuildError, match=f"{tmp_path}/arch/mine/cores.yaml:2: cortex-q7: .* is not a CPU"):
+        target_json(tmp_path, arch=ARCH, cores="cortex-a7: {source: guide}\ncortex-q7: {source: guide}")
+
+
+def test_a_feature_implies_others_by_either_spelling(tmp_path):
+    assert {"lob", "dotprod"} <= set(target_json(tmp_path, arch=ARCH)["implies"]["mve.fp"])
 
 
 def keys_of(schema):

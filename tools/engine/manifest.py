@@ -8,9 +8,10 @@ from typing import Any
 
 from tools.gen import epilogue, generate, vector_operations
 from tools.paths import ROOT, shown
+from tools.spec import declarations
 from tools.spec.model import OUTPUT_SHIFT, Product, Project, Tile
 
-from . import declarations, linking
+from . import linking
 
 
 def _entry(tile: Tile) -> dict[str, Any]:

@@ -84,7 +84,7 @@ class _Rules:
         features = [*abi["features"], *(isa.features if isa else ())]
         return lowering.Machine(
             facts["default_cpu"],
-            [name for name in features if name not in facts.get("own_features", ())],
+            [name for name in features if name not in facts["own_features"]],
             abi.get("llvm_abi", ""),
             [*toolchain.CLANG, *toolchain.target_flags(facts, self._abi)],
         )
@@ -149,13 +149,13 @@ class _Rules:
 
     def _architecture(self) -> list[Step]:
         """What only the library of its first ABI has."""
-        arch, facts = self._project.arch, dict(self._project.facts)
-        facts["is_outside"], file = self._catalog.is_outside(arch), self._catalog.arch_file(arch)
+        arch, facts = self._project.arch, self._project.facts
+        file = self._catalog.arch_file(arch)
         copies = [self._copy(name, file.parent / name) for name in facts.get("files", ())]
         described = self._add(
             "describe",
             _FACTS,
-            lambda: _json(cpus.describe(arch, facts)).encode(),
+            lambda: _json(self._catalog.describe(arch)).encode(),
             inputs=_tools(cpus),
             settings=_json([self._clang.identity, arch, facts]),
             origins=lambda: [file, *self._catalog.core_files(arch)],
@@ -205,11 +205,11 @@ class _Rules:
         rest = [self._link("ukernels.bc", pieces, linking.whole_library)]
         rest.append(self._copy("tilewright.h", self._folder / "src" / generate.PUBLIC_HEADER))
         runtime: list[Step] = []
-        if "host" in facts:
+        if "host" in self._catalog.architectures[self._project.arch]:
             runtime += map(self._compile, sorted(_RUNTIME.glob("*.c")))
             runtime += (piece for piece in pieces if piece.inputs[0].match("ukernels/*/plan.c"))
             libcalls = [piece for piece in pieces if piece.inputs[0].match("ukernels/libcalls/*.c")]
-            formats = [name for name in facts.get("object_formats", ["ELF"]) if name in linking.SYSTEMS]
+            formats = [name for name in facts["object_formats"] if name in linking.SYSTEMS]
             rest += [self._runtime_object(runtime + libcalls, name) for name in formats]
             rest.append(self._sources())
         if self._folder.name == self._project.arch:

@@ -61,7 +61,7 @@ def described(project: Project, tiles: Sequence[Tile]) -> dict[str, dict[str, An
 
 
 def _headers(project: Project, tiles: Sequence[Tile]) -> list[Source]:
-    on_request = project.cpu_mask(project.facts.get("host", {}).get("linux_permissions", ()))
+    on_request = project.cpu_mask(project.facts["host"].get("linux_permissions", ()))
     needs = {(group.product.name, project.cpu_mask(group.isa.features)) for group in project.groups}
     tables = {
         "elements": list(project.elements.values()),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from . import declarations
 from .documents import Document
 
 GENERIC = "generic"
@@ -45,3 +46,9 @@ def read(documents: Sequence[Document], fills_l1_with: str | None) -> dict[str, 
         cores[f"with {fills_l1_with}"] = usual | {"stands_for": [fills_l1_with]}
         cores[GENERIC] = usual | {"values": usual["values"] | {"prefetches_steps": True}}
     return cores
+
+
+def members_in_c(cores: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:
+    """The generic core's values that a tw_core has. Only the package reads the others."""
+    members = declarations.structs([declarations.text_of("core.h")])["tw_core"]
+    return {name: value for name, value in cores[GENERIC]["values"].items() if name in members}

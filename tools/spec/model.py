@@ -65,6 +65,10 @@ class Shape(NamedTuple):
     n: int
     k: int
 
+    @classmethod
+    def of(cls, text: str) -> "Shape":
+        return cls(*map(int, re.findall(r"\d+", text)))
+
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k}"
 
@@ -371,6 +375,8 @@ class Project:
     # Those that only one operation takes, by its name. It keeps its entry if a build leaves them all out.
     own_products: Mapping[str, Mapping[str, Product]]
     formats: tuple[Format, ...]
+    # The members of the tw_core that the C entry points plan for.
+    core: Mapping[str, float]
 
     def cpu_mask(self, features: Iterable[str]) -> int:
         """The bits of cpu_data that stand for them."""

@@ -1,6 +1,5 @@
 """Finds the YAML files, in the tree and under `specs=`, and reads them into a Project."""
 
-import dataclasses
 import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,18 +8,12 @@ from typing import Any
 
 from tools.paths import ROOT, shown
 
-from . import cores, cpus, documents, epilogues, formats, machines, migration, type_tables
+from . import cores, cpus, documents, epilogues, formats, instruction_sets, machines, migration, type_tables
 from .documents import Document
-from .model import Atom, Group, InstructionSet, Options, Project, Request, Shape, SpecError, Tile
+from .model import Group, InstructionSet, Options, Project, Request, Shape, SpecError, Tile
 
 MOST_TILES = 10_000
-# An instruction set adds to these keys of the one that it extends, and replaces the others.
-_ADDED_UP = ("features", "include", "flags")
 _FILE_NAME = re.compile(r"[a-z][a-z0-9_]*")
-
-
-def shape_of(text: str) -> Shape:
-    return Shape(*map(int, re.findall(r"\d+", text)))
 
 
 def _yaml_files(folder: Path, pattern: str) -> list[Path]:
@@ -42,16 +35,6 @@ def _by_name(named: Iterable[tuple[str, Path]], kind: str) -> dict[str, Path]:
         if found.setdefault(name, path) != path:
             raise SpecError(f"{shown(path)}: {shown(found[name])} is {kind} called {name} too; rename one")
     return found
-
-
-def _with_options(kind: Any, values: dict[str, Any], origin: str) -> Any:
-    """An instance of a dataclass, with the keys that it has no field for as its `options`."""
-    known = {field.name for field in dataclasses.fields(kind)}
-    fields = {key: value for key, value in values.items() if key in known}
-    return kind(
-        **{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()},
-        options=Options(origin, {key: value for key, value in values.items() if key not in known}),
-    )
 
 
 class Catalog:
@@ -206,72 +189,35 @@ class Catalog:
             lineage.append(self._document(files[base], "isa"))
         return lineage
 
-    def _atoms(self, document: Document) -> Iterator[Atom]:
-        for number, atom in enumerate(document.value["atoms"]):
-            for types in atom["types"]:
-                document.choose(("atoms", number, "types"), types, self.every_product, "a product")
-            yield _with_options(
-                Atom, {**atom, "shape": shape_of(atom["shape"])}, document.place("atoms", number)
-            )
-
     @functools.cache  # noqa: B019
     def instruction_set(self, arch: str | None, name: str) -> InstructionSet:
         lineage = self._lineage(arch, name)
-        own = lineage[0]
-        facts: dict[str, Any] = {}
-        for document in reversed(lineage):
-            added = {key: [*facts.get(key, ()), *document.value.get(key, ())] for key in _ADDED_UP}
-            facts |= document.value | added
-        for key in ("registers", "vector_bits"):
-            if key not in facts:
-                raise own.error([], f"{key}: missing; add it, or extend an instruction set that has it")
-        facts |= {
-            "arch": None if own.path.parent in self._roots else arch,
-            "name": name,
-            "origin": shown(own.path),
-            "atoms": list(self._atoms(own)),
-            "kind": own.value.get("kind", "vector"),
-        }
-        isa: InstructionSet = _with_options(InstructionSet, facts, shown(own.path))
-        return isa
+        owner = None if lineage[0].path.parent in self._roots else arch
+        return instruction_sets.read(lineage, owner, name, self.every_product)
+
+    def _sources_of_facts(self, arch: str) -> tuple[Document, list[Document], list[Document]]:
+        """Its arch.yaml, its instruction sets and its cores."""
+        return (
+            self._document(self.arch_file(arch), "arch"),
+            [self._document(path, "isa") for path in self.instruction_sets(arch).values()],
+            [self._document(path, "cores") for path in self.core_files(arch)],
+        )
 
     def _facts(self, arch: str) -> dict[str, Any]:
         """Those of arch.yaml, with its cores and the bits of cpu_data that instruction sets add."""
-        facts = self.architectures[arch]
-        bits = dict(facts["cpu_data"])
-        for path in self.instruction_sets(arch).values():
-            document = self._document(path, "isa")
-            for feature, bit in document.value.get("cpu_data", {}).items():
-                taken = next((other for other in bits if (other == feature) != (bits[other] == bit)), None)
-                if taken:
-                    raise document.error(
-                        ("cpu_data", feature), f"{taken} has bit {bits[taken]}; use a free one"
-                    )
-                bits[feature] = bit
-        described = [self._document(path, "cores") for path in self.core_files(arch)]
-        return {**facts, "cpu_data": bits, "cores": cores.read(described, facts.get("fills_l1_with"))}
-
-    def _check_features(self, arch: str, name: str, facts: dict[str, Any]) -> None:
-        """A portable build would run a tile on any CPU, if no bit of cpu_data stood for what it needs."""
-        lineage = self._lineage(arch, name)
-        needed = {feature: document for document in lineage for feature in document.value.get("features", ())}
-        known = {
-            *facts["cpu_data"],
-            *(feature for abi in facts["abis"].values() for feature in abi["features"]),
+        own, sets, described = self._sources_of_facts(arch)
+        # Before clang can complain of it in its own words.
+        cpus.check_triple(own)
+        return {
+            **cpus.with_defaults(own.value),
+            "cpu_data": instruction_sets.cpu_data(own.value["cpu_data"], sets),
+            "cores": cores.read(described, own.value.get("fills_l1_with")),
+            "is_outside": self.is_outside(arch),
         }
-        if known.issuperset(needed):
-            return
-        implies = cpus.describe(arch, facts)["implies"]
-        assured = [feature for feature in needed if feature in known]
-        assured += [
-            feature for feature in known if all(feature in abi["features"] for abi in facts["abis"].values())
-        ]
-        for feature, document in needed.items():
-            document.choose(["features"], feature, implies, f"a feature of {arch}")
-            if feature not in known and not any(feature in implies[other] for other in assured):
-                free = max(set(range(64)) - set(facts["cpu_data"].values()), default=63)
-                fix = f"add `cpu_data: {{{feature}: {free}}}`"
-                raise document.error(["features"], f"{feature} has no bit in cpu_data; {fix}")
+
+    def describe(self, arch: str) -> dict[str, Any]:
+        """The content of its target.json."""
+        return cpus.describe(arch, self._facts(arch), *self._sources_of_facts(arch))
 
     def _requests(self, spec: Document) -> Iterator[tuple[str, str, Request]]:
         """Each tile of a spec, with the names of its instruction set and product."""
@@ -285,7 +231,7 @@ class Catalog:
             spec.choose(("types", number), types, known, f"a product that {op} takes")
             for index, tile in enumerate(spec.value["tiles"]):
                 places = spec.place("tiles", index), spec.place("types", number)
-                yield name, types, Request(op, shape_of(tile), *places, options)
+                yield name, types, Request(op, Shape.of(tile), *places, options)
 
     def groups(self, arch: str, specs: Iterable[Document]) -> list[Group]:
         """What some specs ask of an architecture."""
@@ -327,11 +273,14 @@ class Catalog:
         )
         facts = self._facts(arch)
         for isa in dict.fromkeys(group.isa.name for group in groups):
-            self._check_features(arch, isa, facts)
+            instruction_sets.check_features(self._lineage(arch, isa), facts, lambda: self.describe(arch))
         own_products = {
             op: left for (op, whole), left in zip(self._own_products.items(), own, strict=True) if whole
         }
-        return Project(arch, facts, self.elements, products, *self._steps, groups, own_products, self.formats)
+        core = cores.members_in_c(facts["cores"])
+        return Project(
+            arch, facts, self.elements, products, *self._steps, groups, own_products, self.formats, core
+        )
 
 
 @functools.cache

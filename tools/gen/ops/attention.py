@@ -7,13 +7,16 @@ from collections.abc import Iterator, Sequence
 
 from tools.gen.skeletons.vector_atom import VectorAtom
 from tools.gen.source import Source
+from tools.spec import declarations
 from tools.spec.model import Atom, Group, Project, Request, Tile
 
 from . import Operation
 
 _TYPES = "f32f32f32"
-# As ukernels/attention/ has them.
-_MOST_TILES, _EDGE_HEIGHT = 6, 4
+_IN_C = declarations.constants([declarations.text_of("attention/problem.h")])
+_MOST_TILES = _IN_C["TW_MOST_ATTENTION_TILES"]
+# As attention/along_rows.h has it.
+_EDGE_HEIGHT = 4
 # Transposes work on blocks of 4×4, and the scratch memory is laid out in cache lines.
 _LANES = (4, 8, 16)
 
@@ -70,7 +73,7 @@ def _ranked(tiles: Sequence[Tile]) -> list[list[Tile]]:
 def _sources(project: Project, tiles: Sequence[Tile]) -> Iterator[Source]:
     context = {
         "ranked": _ranked(tiles),
-        "core": project.facts["cores"]["generic"]["values"],
+        "core": project.core,
         "cpu_mask": project.tile_mask,
     }
     own = [tile for tile in tiles if tile.op == "attention"]

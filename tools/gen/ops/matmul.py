@@ -44,7 +44,7 @@ def _selector(project: Project, product: Product, tiles: Sequence[Tile]) -> Sour
         "product": product,
         "tiles": packed,
         "kernels": kernels,
-        "core": project.facts["cores"]["generic"]["values"],
+        "core": project.core,
         "cpu_mask": project.tile_mask,
     }
     among = [tile for tile in ranked if tile.op in ("mmt4d", "matmul")]

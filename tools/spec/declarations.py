@@ -1,7 +1,9 @@
-"""Reads the structs and the constants that the package shares with the library's C."""
+"""Reads the structs and the constants that Python shares with the library's C."""
 
 import re
 from collections.abc import Iterable
+
+from tools.paths import ROOT
 
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/")
 _STRUCT = re.compile(r"typedef struct (?:\w+ )?\{([^{}]*)\} (\w+);")
@@ -14,6 +16,10 @@ _WORDS = ("tw_index", "word", "intptr_t")
 # Whether each member is a pointer. Those of a nested struct are named `outer.inner`, and those of an array
 # `array.0` and so on.
 Members = dict[str, bool]
+
+
+def text_of(header: str) -> str:
+    return (ROOT / "ukernels" / header).read_text("utf-8")
 
 
 def _members(body: str, known: dict[str, Members]) -> Members | None:
