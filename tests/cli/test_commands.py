@@ -42,6 +42,16 @@ def test_run_prints_the_result(capsys):
     assert command(capsys, "run", EXAMPLE, *given) == (0, "2x2xf32=[59 66][142 158]\n", "")
 
 
+def test_run_takes_an_empty_result_whose_other_axis_is_huge(capsys):
+    tall = f"{10**17}x0xf32="
+    assert command(capsys, "run", EXAMPLE, *inputs(tall, "0x0xf32=", tall)) == (0, f"{tall}\n", "")
+
+
+def test_an_empty_tensor_that_numpy_cannot_hold_is_refused():
+    with pytest.raises(ValueError, match=r"the result: 0x.* is too large to address"):
+        tensor_files.check_size("the result", (0, 2**40, 2**40), np.dtype(np.float32))
+
+
 def test_run_on_files_and_several_threads(capsys, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "3")
     (a, b), c = operands("f32f32f32", 400, 300, 350), operand((400, 300), np.float32)

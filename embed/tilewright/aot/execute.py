@@ -127,7 +127,8 @@ class Program:
                 )
 
         scratch_size = self.bind("_scratch_size", values)()
-        threads, count = source.split(sizes, host.thread_count())
+        # The other axes of an empty result can be of any length, and would be cut into countless parts.
+        threads, count = source.split(sizes, host.thread_count()) if result.size else (1, 1)
 
         def run_workgroup(number: int) -> None:
             scratch = native.aligned_empty((scratch_size,), np.dtype(np.uint8))

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,9 @@ _LITERAL = re.compile(r"\s*((?:\d{1,18}x)*)([a-z]+\d\w*)\s*=(.*)", re.IGNORECASE
 def check_size(what: str, shape: Sequence[int], dtype: np.dtype[Any]) -> None:
     if math.prod(shape) * dtype.itemsize > SIZE_LIMIT:
         raise InputError(f"{what}: {shape_text(shape)} is larger than the limit of {SIZE_LIMIT >> 30} GiB")
+    # NumPy has this limit even for an empty array.
+    if math.prod(size or 1 for size in shape) * dtype.itemsize > sys.maxsize:
+        raise InputError(f"{what}: {shape_text(shape)} is too large to address")
 
 
 def read_arguments(
