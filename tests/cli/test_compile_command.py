@@ -159,6 +159,12 @@ def test_the_generic_tile_is_never_silent(capfd, text, words, reason):
     assert "generic" in out
 
 
+def test_an_mmt4d_tile_of_any_width_is_not_called_generic(capsys):
+    text, target = source("mmt4d", M0=7, N0=48, K0=1), ["--arch", "riscv_64", "--features", "+v"]
+    outcome = compile_text(capsys, text, *target, "-o", "f.ll")
+    assert outcome == (0, "tw_mmt4d_tile_f32f32f32_7xNx1_riscv_64_v\n", "")
+
+
 def test_mmt4d_selects_the_tile_of_its_shape(capsys):
     text = source("mmt4d", M0=8, N0=8, K0=1)
     outcome = compile_text(capsys, text, "--cpu", "haswell", "-o", "f.ll")

@@ -36,39 +36,40 @@ class Mmt4dSource(Source):
         if interface.options.tile is not None:
             kernel = self._forced(interface.options.tile)
             refuse_without_permission(body, [kernel])
-            # The library selects by the shape and by cpu_data, so it is shown the tile's features alone.
-            word = interface.target._changed(features=frozenset(kernel.tile.features)).cpu_data
-            cpu_data = self.module.array("i64", [word, *[0] * 7])
+            cpu_data = self.module.array("i64", [self._only_features_of(kernel.tile), *[0] * 7])
         operands = "%lhs", "%rhs", start, "%result", int(fill is None), *map(interface.size, interface.axes)
         body.call("tw_mmt4d_workgroup", *operands, interface.product.code, cpu_data, "%id", "%count")
         body.do(f"ret i32 {DONE}")
 
+    def _only_features_of(self, tile: Tile) -> int:
+        """As a word of cpu_data. The library selects by that word and the shape, so this forces the tile."""
+        return self.interface.target._changed(features=frozenset(tile.features)).cpu_data
+
+    def _selected(self, cpu: int) -> str:
+        """The name of the library's choice for the static shape on such a CPU. Empty for the generic tile."""
+        interface, body = self.interface, folding.query(ir.Module(self.module.target))
+        # As tw_mmt4d_workgroup asks.
+        flags = interface.library.constants["TW_SKIP_INTERMEDIATE_ROUNDINGS"]
+        shape = map(interface.size, _TILE_AXES)
+        tile = body.call(f"tw_select_tile_{interface.product.name}", *shape, flags, cpu)
+        return folding.function_name(body, tile)
+
     def _forced(self, tile: str) -> Kernel:
         interface, product = self.interface, self.interface.product
         m0, n0, k0 = shape = tuple(interface.static.get(axis) for axis in _TILE_AXES)
-        tiles = interface.library.tiles_of(product.name, "mmt4d")
-
-        def fits(tile: Tile) -> bool:
-            if not tile.shape:
-                return True
-            return tile.shape == shape or bool(tile.any_width and n0 and tile.shape[::2] == (m0, k0))
-
-        def precedence(tile: Tile) -> tuple[float, ...]:
-            """As in templates/select.c.j2."""
-            return not tile.shape, tile.any_width, -tile.peak, -len(tile.features)
 
         def objection(kernel: Kernel) -> str:
             own = kernel.tile
             if None in shape:
                 return "cannot be forced, since the shape of the operands' tiles is dynamic"
-            if not fits(own):
+            if own.shape and own.shape != (m0, own.shape[1] if own.any_width and n0 else n0, k0):
                 return f"cannot take operands in tiles of {m0}x{n0}x{k0}"
             if own.rounds:
                 return f"rounds its sums to {product.out.name}, which compiled functions never do"
-            rivals = (x for x in tiles if fits(x) and not x.rounds and {*x.features} <= {*own.features})
-            selected = min(rivals, key=precedence)
-            return "" if selected == own else f"gives way to {selected.name} on every CPU"
+            selected = self._selected(self._only_features_of(own)) or own.name
+            return "" if selected == own.name else f"gives way to {selected} on every CPU"
 
+        tiles = interface.library.tiles_of(product.name, "mmt4d")
         kernels = [Kernel(each, product.lhs, product.rhs) for each in tiles]
         return forcing.kernel_named(tile, kernels, product, interface.target, objection)
 
@@ -97,12 +98,17 @@ class Mmt4dSource(Source):
         tiles = [tile for tile in interface.library.tiles_of(product.name, "mmt4d") if tile.shape]
         # tw_mmt4d_workgroup skips intermediate roundings.
         usable = [tile for tile in tiles if tile.runs_on(interface.target) and not tile.rounds]
-        shapes = ", ".join(dict.fromkeys("x".join(map(str, tile.shape or ())) for tile in usable))
+        shapes = ", ".join(dict.fromkeys(map(_shape_text, usable)))
         if not usable:
             when, why = "", why_generic(product, interface.target)
-        elif any(tile.shape == tuple(wanted) for tile in usable):
+        elif None not in wanted and self._selected(interface.target.cpu_data):
             return
         else:
             when = " for other shapes than these" if None in wanted else ""
             why = f"The {product.name} tiles for {interface.target.cpu} are {shapes}."
         self.note_generic(when, why)
+
+
+def _shape_text(tile: Tile) -> str:
+    m0, n0, k0 = tile.shape or _TILE_AXES
+    return f"{m0}x{'N' if tile.any_width else n0}x{k0}"

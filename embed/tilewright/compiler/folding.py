@@ -28,6 +28,11 @@ def number(body: ir.Body, word: ir.Value) -> int:
     return int(*_constants(body, body.words([word])))
 
 
+def function_name(body: ir.Body, pointer: ir.Value) -> str:
+    """Ends a `query`, and gives the name of the function that this value points to. It is empty for null."""
+    return str(*_constants(body, [ir.typed("ptr", pointer)]))
+
+
 def evaluate(module: ir.Module, symbol: str, struct: str, arguments: Sequence[ir.Value]) -> dict[str, Any]:
     """The members of the struct that `symbol` writes to its first parameter. A pointer is to a string."""
     members = module.library.structs[struct]
@@ -56,6 +61,7 @@ def _folded(source: str, target: Target, _: Library) -> list[Any]:
         llvm.optimize(state.module, state.machine, llvm.FOLD_LOOPS)
         text = str(state.module)
     strings = dict(re.findall(r'^(@\S+) = .* c"(.*)\\00"', text, re.MULTILINE)) | {"null": ""}
+    strings |= {f"@{name}": name for name in re.findall(r"^define [^@]*@([\w.]+)", text, re.MULTILINE)}
     (passed,) = re.findall(rf"call void @{_ANSWER}\((.*)\)", text)
     found = (argument.split() for argument in passed.split(", "))
     return [strings[value] if kind == "ptr" else int(value) for kind, *_, value in found]
