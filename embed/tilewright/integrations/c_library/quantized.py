@@ -7,7 +7,7 @@ from tilewright.compiler import ir
 from tilewright.library import library_for
 from tilewright.ops.planner import Kernel
 from tilewright.ops.quantized.formats import Format
-from tilewright.ops.quantized.planning import QuantizedPlanner, families
+from tilewright.ops.quantized.planning import QuantizedPlanner
 
 from .compiling import Unit
 from .epilogues import second_pass
@@ -49,15 +49,11 @@ class Quantized:
         return f"tw_code_{name}"
 
     def _planners(self, format: Format, activations: str) -> Iterator[QuantizedPlanner]:
-        """One for each instruction set that some CPU would take, the fastest first."""
+        """Those of a compiled function, but for any that need features which the library cannot detect."""
         machines = self._machines
-        for kernels in families(format.product(activations), self._library):
-            tile = kernels[0].tile
-            if tile.runs_on(machines.greatest):
-                planner = QuantizedPlanner.of(format, activations, machines.with_features(tile.features))
-                yield replace(planner, kernels=kernels)
-            if tile.runs_on(machines.target):
-                return
+        for planner in QuantizedPlanner.of(format, activations, machines.target).levels():
+            if (tile := planner.kernels[0].tile).runs_on(machines.greatest):
+                yield replace(planner, target=machines.with_features(tile.features))
 
     def _array(self, kind: str, rows: Sequence[object]) -> str:
         """Most cores and formats have the same facts as others."""
