@@ -1,85 +1,65 @@
-"""Runs the plane-wave test at several orders and resolutions, and draws the results."""
+"""Solves elastic waves with fused runs: plane waves, whose error is known, or the earthquake LOH.1."""
 
 import argparse
-import os
+import io
+import platform
 import sys
-import time
-from math import inf, log
+import traceback
+from contextlib import nullcontext, redirect_stderr
+from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-from tqdm import tqdm
+from tilewright.machine.host import thread_count
 
-from . import plane_wave, plots, scheme
-from .mesh import periodic_cube
-from .solver import ORDERS, Solver
+from .command import positive
+from .ranks import Ranks
 
 
-def _arguments() -> argparse.Namespace:
+def _arguments(ranks: Ranks) -> argparse.Namespace:
+    if not find_spec("matplotlib"):
+        raise ValueError('the pictures need matplotlib: pip install ".[plot]"')
+    from . import convergence, earthquake
+
+    cases = {"plane-wave": convergence, "loh1": earthquake}
+    choice = argparse.ArgumentParser("python -m examples.seismic", add_help=False, allow_abbrev=False)
+    choice.add_argument("--case", choices=cases, default="plane-wave", help="each has options of its own")
+    case = cases[choice.parse_known_args()[0].case]
     parser = argparse.ArgumentParser(
-        "python -m examples.seismic",
+        choice.prog,
         description=__doc__,
+        parents=[choice],
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
+    threads = max(1, thread_count() // ranks.gather(platform.node()).count(platform.node()))
     add = parser.add_argument
-    add("--orders", type=int, nargs="+", choices=ORDERS, default=list(ORDERS), help="of convergence")
-    add("--cells", type=int, nargs="+", default=[4, 8], help="along each axis of the cube")
-    add("--runs", type=int, default=16, help="fused simulations")
+    add("--runs", type=positive(int), help="fused simulations")
     add("--dtype", choices=("float32", "float64"), default="float32", help="of the state and the arithmetic")
-    add("--time", type=float, default=0.1, help="to simulate")
-    add("--threads", type=int, default=os.cpu_count() or 1, help="that run the time loop")
-    add("--shuffle", action="store_true", help="number each element's vertices at random")
+    add("--time", type=positive(float), help="to simulate")
+    add("--threads", type=positive(int), default=threads, help="of each rank")
     add("--output", type=Path, default=Path("build/seismic"), help="the folder for the plots")
-    arguments = parser.parse_args()
-    if min(arguments.cells) < 3 or min(arguments.runs, arguments.threads) < 1 or not 0 < arguments.time < inf:
-        parser.error("--cells must be 3 or more, and --runs, --threads and --time must be positive")
-    return arguments
+    case.add_options(parser)
+    parser.set_defaults(run=case.run)
+    return parser.parse_args()
 
 
-def main(arguments: argparse.Namespace) -> None:
-    arguments.output.mkdir(parents=True, exist_ok=True)
-    phases = np.arange(arguments.runs) / arguments.runs
-    errors: dict[int, dict[int, float]] = {}
-    print("order  cells  steps   L2 error   rate  non-zero GFLOP/s")
-    for order in sorted(set(arguments.orders)):
-        found = errors[order] = {}
-        for cells in sorted(set(arguments.cells)):
-            mesh = periodic_cube(cells, np.random.default_rng(0) if arguments.shuffle else None)
-            with tqdm(desc=f"order {order}, compiling", unit="step", leave=False, disable=None) as bar:
-                initial = plane_wave.initial_state(mesh, order, phases)
-                solver = Solver(
-                    mesh,
-                    plane_wave.MATERIAL,
-                    order,
-                    initial,
-                    dtype=arguments.dtype,
-                    threads=arguments.threads,
-                )
-                steps = solver.steps_for(arguments.time)
-                bar.set_description(f"order {order}, {len(mesh)} elements")
-                bar.reset(steps)
-                start = time.perf_counter()
-                solver.run(arguments.time, bar.update)
-                seconds = time.perf_counter() - start
-            error = plane_wave.error(mesh, order, solver.state[..., 0], solver.time)
-            coarser = max(found, default=None)
-            rate = f"{log(found[coarser] / error) / log(cells / coarser):.2f}" if coarser else ""
-            found[cells] = error
-            speed = scheme.flops(order) * len(mesh) * steps * arguments.runs / seconds / 1e9
-            print(f"{order:5}  {cells:5}  {steps:5}  {error:.3e}  {rate:>5}  {speed:16.1f}", flush=True)
-    figures = {
-        "convergence.png": plots.convergence(errors),
-        "wave_field.png": plots.wave_field(mesh, order, solver.state[..., 0], solver.time),
-    }
-    for name, figure in figures.items():
-        figure.savefig(arguments.output / name, dpi=120)
-        print(f"wrote {arguments.output / name}")
+def main() -> None:
+    ranks = Ranks.launched()
+    if ranks.rank:
+        sys.stdout = io.StringIO()
+    try:
+        # Every rank finds the same fault in the arguments, and one says so.
+        with redirect_stderr(io.StringIO()) if ranks.rank else nullcontext():
+            arguments = _arguments(ranks)
+        arguments.run(arguments, ranks)
+    except KeyboardInterrupt:
+        ranks.exit(130)
+    except (OSError, MemoryError, ValueError) as problem:
+        print(f"error: {problem}", file=sys.stderr, flush=True)
+        ranks.exit(1)
+    except Exception:
+        traceback.print_exc()
+        ranks.exit(1)
 
 
 if __name__ == "__main__":
-    try:
-        main(_arguments())
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except (OSError, MemoryError, ValueError) as problem:
-        sys.exit(f"error: {problem}")
+    main()

@@ -1,55 +1,86 @@
-"""The elastic wave equations, dq/dt + A(x) dq/dx + A(y) dq/dy + A(z) dq/dz = 0."""
+"""The elastic wave equations, dq/dt + A(x) dq/dx + A(y) dq/dy + A(z) dq/dz = 0, and their upwind flux."""
 
-from dataclasses import dataclass
-from math import sqrt
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from .basis import Array
-from .mesh import Mesh
+from .mesh import Indices, Mesh
 
 QUANTITIES = ("sxx", "syy", "szz", "sxy", "syz", "sxz", "u", "v", "w")
-_STRESS_AXES = ((0, 0), (1, 1), (2, 2), (0, 1), (1, 2), (0, 2))
+STRESSES, VELOCITIES = slice(0, 6), slice(6, 9)
+# Each picks from the quantities: the stress tensor [axis, axis, quantity], and the velocity [axis, quantity].
+_STRESS, _VELOCITY = np.eye(9)[[[0, 3, 5], [3, 1, 4], [5, 4, 2]]], np.eye(9)[VELOCITIES]
+_TRACE = np.trace(_STRESS)
 
 
-@dataclass(frozen=True)
-class Material:
-    density: float = 1
-    lam: float = 2
-    mu: float = 1
+class Material(NamedTuple):
+    """Arrays of one shape, such as [element]."""
 
-    @property
-    def p_speed(self) -> float:
-        return sqrt((self.lam + 2 * self.mu) / self.density)
+    density: Array
+    p_speed: Array
+    s_speed: Array
 
-    @property
-    def s_speed(self) -> float:
-        return sqrt(self.mu / self.density)
+    def of(self, elements: Indices) -> "Material":
+        return Material(*(values[elements] for values in self))
+
+    def _factors(self) -> list[Array]:
+        return [np.asarray(values)[..., None, None] for values in self]
 
     def jacobian(self, direction: Array) -> Array:
         """A(n) for directions [..., axis], as [..., 9, 9]."""
-        by_axis = np.zeros((3, 9, 9))
-        for stress, (i, j) in enumerate(_STRESS_AXES):
-            for axis, velocity in ((i, j), (j, i)):
-                by_axis[axis, stress, 6 + velocity] -= self.mu
-                by_axis[axis, 6 + velocity, stress] = -1 / self.density
-            if i == j:
-                by_axis[:, stress, 6:] -= self.lam * np.eye(3)
-        return np.tensordot(direction, by_axis, 1)
+        density, p_speed, s_speed = self._factors()
+        mu, lam = density * s_speed**2, density * (p_speed**2 - 2 * s_speed**2)
+        acceleration = _VELOCITY.T @ _traction(direction)
+        expansion = _TRACE[:, None] * (direction @ _VELOCITY)[..., None, :]
+        # Twice the strain rate: a shear strain has two terms, and a normal strain has one, doubled.
+        strain = (1 + _TRACE[:, None]) * acceleration.swapaxes(-1, -2)
+        return np.asarray(-(lam * expansion + mu * strain + acceleration / density))
 
-    def star_matrices(self, mesh: Mesh) -> Array:
-        """The Jacobians along each element's reference axes, as [element, axis, 9, 9]."""
-        return self.jacobian(np.linalg.inv(mesh.jacobians).astype(np.float64))
-
-    def flux_solvers(self, mesh: Mesh) -> tuple[Array, Array]:
-        """The upwind flux's shares of an element's own values and its neighbour's, [element, face, 9, 9]."""
-        areas = np.linalg.norm(mesh.face_vectors, axis=2)
-        a = self.jacobian(mesh.face_vectors / areas[..., None])
-        p, s, square = self.p_speed, self.s_speed, a @ a
-        # This polynomial maps each eigenvalue (0, ±s, ±p) to its magnitude.
-        absolute = ((p * p + p * s + s * s) * square - square @ square) / (p * s * (p + s))
-        scale = -(areas / mesh.determinants[:, None])[..., None, None]
-        return scale * (a + absolute), scale * (a - absolute)
+    def impedance(self, normal: Array) -> Array:
+        """The traction that a unit of velocity carries across a face, as [..., 3, 3]."""
+        density, p_speed, s_speed = self._factors()
+        along = normal[..., None] * normal[..., None, :]
+        return np.asarray(density * (p_speed * along + s_speed * (np.eye(3) - along)))
 
 
-STAR_PATTERN = Material().jacobian(np.ones(3)) != 0
+Medium = Callable[[Array], Material]  # from points [point, axis]
+
+
+def _traction(normal: Array) -> Array:
+    """From the quantities to the force on a face, as [..., 3, 9]."""
+    return np.tensordot(normal, _STRESS, 1)
+
+
+def star_matrices(mesh: Mesh, material: Material) -> Array:
+    """The Jacobians along each element's reference axes, as [element, axis, 9, 9]."""
+    return material.of(np.arange(len(mesh))[:, None]).jacobian(mesh.inverse_jacobians)
+
+
+def flux_solvers(mesh: Mesh, material: Material) -> tuple[Array, Array]:
+    """The upwind flux's shares of an element's own values and its neighbour's, [element, face, 9, 9].
+
+    Both sides of a face take the velocity and the traction that the waves leaving it set up there. Beyond
+    the top of the mesh is a vacuum, so that it is a free surface; z points down. Beyond the rest of the
+    boundary is the same material at rest, which absorbs.
+    """
+    areas = np.linalg.norm(mesh.face_vectors, axis=2)
+    normals = mesh.face_vectors / areas[..., None]
+    inside = material.of(np.arange(len(mesh))[:, None])
+    ours, theirs = inside.impedance(normals), material.of(mesh.neighbours).impedance(normals)
+    theirs[mesh.on_boundary & (normals[..., 2] < -0.5)] = 0
+    traction, jacobian = _traction(normals), inside.jacobian(normals)
+    scale = (-2 * areas / mesh.determinants[:, None])[..., None, None]
+
+    def flux(face_velocity: Array, face_traction: Array) -> Array:
+        stresses = jacobian[..., STRESSES, VELOCITIES] @ face_velocity
+        return scale * np.concatenate([stresses, -face_traction / inside.density[..., None, None]], axis=2)
+
+    from_us = np.linalg.solve(ours + theirs, ours @ _VELOCITY - traction)
+    from_them = np.linalg.solve(ours + theirs, theirs @ _VELOCITY + traction)
+    from_them[mesh.on_boundary] = 0
+    return flux(from_us, traction + ours @ (from_us - _VELOCITY)), flux(from_them, ours @ from_them)
+
+
+STAR_PATTERN = Material(*np.array([1.0, 2, 1])).jacobian(np.ones(3)) != 0

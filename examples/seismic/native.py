@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import binding, ir
@@ -15,22 +15,28 @@ from tilewright.compiler import jit
 
 from . import scheme
 from .basis import modes
+from .elastic import STAR_PATTERN
 
-# The arguments of `advance`: arrays, a function that lets other threads run, and two counts.
+# A pass takes these arrays, then the first element to update and the one after the last.
 ARRAYS = ("state", "integral", "star", "own_flux", "neighbour_flux", "taylor", "neighbours", "contacts")
 SCRATCH = ("first", "second", "third")
-POINTERS = (*ARRAYS, *SCRATCH, "counters", "pause")
-COUNTS = ("elements", "steps")
-Advance = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(POINTERS), *[ctypes.c_int64] * len(COUNTS))
+POINTERS = (*ARRAYS, *SCRATCH)
+SYMBOLS = ("local_pass", "neighbour_pass")
+Pass = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(POINTERS), ctypes.c_int64, ctypes.c_int64)
 
-_CHUNK = 16  # elements that a thread takes at a time
 _POINTER, _WORD, _VOID = ir.PointerType(), ir.IntType(64), ir.VoidType()
-_PAUSE = ir.FunctionType(ir.IntType(32), []).as_pointer()
+_FLUSH_TO_ZERO = 0x8040  # two bits of x86's MXCSR: for subnormal results, and for subnormal inputs
+
+
+class Passes(NamedTuple):
+    local: Callable[..., None]
+    neighbour: Callable[..., None]
+    owner: object  # keeps their code loaded
 
 
 def element_sizes(order: int, runs: int) -> dict[str, int]:
     """How many numbers each element has in each array of reals."""
-    tensor, star = 9 * modes(order) * runs, int(scheme.STAR_PATTERN.sum())
+    tensor, star = 9 * modes(order) * runs, int(STAR_PATTERN.sum())
     return {
         "state": tensor,
         "integral": tensor,
@@ -41,36 +47,47 @@ def element_sizes(order: int, runs: int) -> dict[str, int]:
 
 
 class _Function(ir.IRBuilder):
-    """A function that takes POINTERS and some counts, all found by name in `known`."""
+    """A pass, whose arguments are found by name in `known`."""
 
-    def __init__(self, module: ir.Module, name: str, counts: tuple[str, ...]) -> None:
-        pointers = [_PAUSE if each == "pause" else _POINTER for each in POINTERS]
-        signature = ir.FunctionType(_VOID, pointers + [_WORD] * len(counts))
+    def __init__(self, module: ir.Module, name: str) -> None:
+        signature = ir.FunctionType(_VOID, [_POINTER] * len(POINTERS) + [_WORD] * 2)
         super().__init__(ir.Function(module, signature, name).append_basic_block())
         self.function.attributes.add("nounwind")
-        self.known = dict(zip((*POINTERS, *counts), self.function.args, strict=True))
+        self.known = dict(zip((*POINTERS, "start", "stop"), self.function.args, strict=True))
 
     def at(self, pointer: ir.Value, index: ir.Value, size: int) -> ir.Value:
         return self.gep(pointer, [self.mul(index, _WORD(size))], source_etype=ir.IntType(8))
 
     @contextmanager
-    def repeat_while(self, condition: Callable[[], ir.Value]) -> Iterator[None]:
-        test = self.append_basic_block()
+    def each(self, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
+        before, test = self.block, self.append_basic_block()
         self.branch(test)
         self.position_at_end(test)
-        with self.if_then(condition()):
-            yield
+        index = self.phi(_WORD)
+        index.add_incoming(start, before)
+        with self.if_then(self.icmp_signed("<", index, stop)):
+            yield index
+            index.add_incoming(self.add(index, _WORD(1)), self.block)
             self.branch(test)
 
     @contextmanager
-    def each(self, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
-        with self.goto_entry_block():
-            counter = self.alloca(_WORD)
-        self.store(start, counter)
-        with self.repeat_while(lambda: self.icmp_signed("<", self.load(counter), stop)):
-            index = self.load(counter)
-            yield index
-            self.store(self.add(index, _WORD(1)), counter)
+    def flushing_to_zero(self) -> Iterator[None]:
+        """Ahead of a wave the values fade through the subnormal numbers, on which Intel's cores crawl."""
+        if tw.Target.host().arch != "x86_64":
+            yield
+            return
+        signature = ir.FunctionType(_VOID, [_POINTER])
+        read, write = (
+            self.module.declare_intrinsic(f"llvm.x86.sse.{name}", fnty=signature)
+            for name in ("stmxcsr", "ldmxcsr")
+        )
+        register = ir.IntType(32)
+        saved, changed = self.alloca(register), self.alloca(register)
+        self.call(read, [saved])
+        self.store(self.or_(self.load(saved), register(_FLUSH_TO_ZERO)), changed)
+        self.call(write, [changed])
+        yield
+        self.call(write, [saved])
 
     def cases(self, index: ir.Value, count: int) -> Iterator[int]:
         after = self.append_basic_block()
@@ -89,7 +106,8 @@ class _Program:
         self.order, self.runs, self.dtype = order, runs, dtype
         self.module = ir.Module()
         self.kernels: dict[str, dict[str, Any]] = {}
-        self._time_loop(self._local_pass(), self._neighbour_pass())
+        self._local_pass()
+        self._neighbour_pass()
 
     def _call(self, function: _Function, step: scheme.Step, places: dict[str, ir.Value]) -> None:
         """Calls the kernel for one product."""
@@ -115,70 +133,38 @@ class _Program:
             ir.Function(self.module, ir.FunctionType(_VOID, [_POINTER] * len(arguments)), name)
         function.call(self.module.get_global(name), arguments)
 
-    def _element_pass(self, name: str) -> tuple[_Function, dict[str, ir.Value]]:
-        """A new function of one element, and where that element's part of each array starts."""
-        function = _Function(self.module, name, ("element",))
-        function.function.linkage = "internal"
-        function.function.attributes.add("noinline")
+    @contextmanager
+    def _each_element(self, name: str) -> Iterator[tuple[_Function, dict[str, ir.Value]]]:
+        """A new pass, inside its loop, and where the element's part of each array starts."""
+        function = _Function(self.module, name)
         places = dict(function.known)
-        for array, size in element_sizes(self.order, self.runs).items():
-            places[array] = function.at(places[array], places["element"], size * self.dtype.itemsize)
-        return function, places
-
-    def _local_pass(self) -> ir.Function:
-        function, places = self._element_pass("local_update")
-        for step in scheme.local_update(self.order):
-            self._call(function, step, places)
+        with function.flushing_to_zero(), function.each(places["start"], places["stop"]) as element:
+            for array, size in element_sizes(self.order, self.runs).items():
+                places[array] = function.at(places[array], element, size * self.dtype.itemsize)
+            for array in ("neighbours", "contacts"):
+                places[array] = function.at(places[array], element, 4 * 8)
+            yield function, places
         function.ret_void()
-        return function.function
 
-    def _neighbour_pass(self) -> ir.Function:
-        function, places = self._element_pass("neighbour_update")
+    def _local_pass(self) -> None:
+        with self._each_element("local_pass") as (function, places):
+            for step in scheme.local_update(self.order):
+                self._call(function, step, places)
+
+    def _neighbour_pass(self) -> None:
         tensor_bytes = element_sizes(self.order, self.runs)["integral"] * self.dtype.itemsize
-        with function.each(_WORD(0), _WORD(4)) as face:
-            slot = function.add(function.mul(places["element"], _WORD(4)), face)
-            neighbour = function.load(function.at(places["neighbours"], slot, 8), typ=_WORD)
-            contact = function.load(function.at(places["contacts"], slot, 8), typ=_WORD)
+        with (
+            self._each_element("neighbour_pass") as (function, places),
+            function.each(_WORD(0), _WORD(4)) as face,
+        ):
+            neighbour = function.load(function.at(places["neighbours"], face, 8), typ=_WORD)
+            contact = function.load(function.at(places["contacts"], face, 8), typ=_WORD)
             places["neighbour"] = function.at(function.known["integral"], neighbour, tensor_bytes)
             for case in function.cases(contact, 12):
                 self._call(function, scheme.neighbour_surface(self.order, 0, case)[0], places)
             for case in function.cases(face, 4):
                 for step in scheme.neighbour_surface(self.order, case, 0)[1:]:
                     self._call(function, step, places)
-        function.ret_void()
-        return function.function
-
-    def _time_loop(self, *passes: ir.Function) -> None:
-        """Every thread runs this. Work is numbered by step, pass and chunk, and taken in that order.
-
-        A chunk starts once all the work of earlier passes is finished, so there is no barrier that
-        each thread must reach, and a thread that is late delays nobody.
-        """
-        f = _Function(self.module, "advance", COUNTS)
-        taken, finished = f.known["counters"], f.at(f.known["counters"], _WORD(1), 128)
-        chunks = f.udiv(f.add(f.known["elements"], _WORD(_CHUNK - 1)), _WORD(_CHUNK))
-        total = f.mul(f.mul(chunks, f.known["steps"]), _WORD(len(passes)))
-        ticket = f.alloca(_WORD)
-
-        def take() -> ir.Value:
-            f.store(f.atomic_rmw("add", taken, _WORD(1), "monotonic"), ticket)
-            return f.icmp_signed("<", f.load(ticket), total)
-
-        with f.repeat_while(take):
-            phase, chunk = f.udiv(f.load(ticket), chunks), f.urem(f.load(ticket), chunks)
-            earlier = f.mul(phase, chunks)
-            with f.repeat_while(
-                lambda: f.icmp_signed("<", f.load_atomic(finished, "acquire", 8, typ=_WORD), earlier)
-            ):
-                f.call(f.known["pause"], [])
-            start = f.mul(chunk, _WORD(_CHUNK))
-            stop = f.add(start, _WORD(_CHUNK))
-            stop = f.select(f.icmp_signed("<", stop, f.known["elements"]), stop, f.known["elements"])
-            with f.each(start, stop) as element:
-                for case in f.cases(f.urem(phase, _WORD(len(passes))), len(passes)):
-                    f.call(passes[case], [*(f.known[name] for name in POINTERS), element])
-            f.atomic_rmw("add", finished, _WORD(1), "release")
-        f.ret_void()
 
     def with_kernels(self) -> str:
         module = binding.parse_assembly(str(self.module))
@@ -189,15 +175,14 @@ class _Program:
 
 
 def whole_module(order: int, runs: int, dtype: np.dtype[Any]) -> str:
-    """The time loop and its kernels, ready for `tw.link`."""
+    """The passes and their kernels, ready for `tw.link`."""
     return _Program(order, runs, dtype).with_kernels()
 
 
 @cache
-def compile_solver(order: int, runs: int, dtype: np.dtype[Any]) -> Any:
-    """`advance`, loaded. This is `tw.link(whole_module(...)).object`, kept in Tilewright's disk cache."""
+def compile_passes(order: int, runs: int, dtype: np.dtype[Any]) -> Passes:
+    """This is `tw.link(whole_module(...)).object`, loaded, and kept in Tilewright's disk cache."""
     program = _Program(order, runs, dtype)
-    code = jit.Code(jit.compiled(str(program.module), program.with_kernels, tw.Target.host()), ["advance"])
-    advance = Advance(code["advance"])
-    advance.code = code  # type: ignore[attr-defined]
-    return advance
+    code = jit.Code(jit.compiled(str(program.module), program.with_kernels, tw.Target.host()), SYMBOLS)
+    local, neighbour = (Pass(code[name]) for name in SYMBOLS)
+    return Passes(local, neighbour, code)

@@ -34,24 +34,27 @@ static inline void mix_modes(const int *starts, const int *inputs, const real *v
   }
 }
 
-void advance(real *states, real *integrals, const real *stars, const real *own_fluxes,
-             const real *neighbour_fluxes, const real *taylor, const int64_t *neighbours,
-             const int64_t *contacts, real *first, real *second, real *third, void *counters, void *pause,
-             int64_t elements, int64_t steps) {
-  for (int64_t step = 0; step < steps; ++step) {
-    for (int64_t element = 0; element < elements; ++element) {
-      real *state = states + element * STATE_SIZE, *integral = integrals + element * INTEGRAL_SIZE;
-      const real *star = stars + element * STAR_SIZE, *own_flux = own_fluxes + element * OWN_FLUX_SIZE;
-      LOCAL_UPDATE
-    }
-    for (int64_t element = 0; element < elements; ++element) {
-      real *state = states + element * STATE_SIZE;
-      const real *neighbour_flux = neighbour_fluxes + element * NEIGHBOUR_FLUX_SIZE;
-      for (int face = 0; face < 4; ++face) {
-        const real *neighbour = integrals + neighbours[4 * element + face] * INTEGRAL_SIZE;
-        switch (contacts[4 * element + face]) { CASES_BY_CONTACT }
-        switch (face) { CASES_BY_FACE }
-      }
+#define ARGUMENTS                                                                                         \
+  real *states, real *integrals, const real *stars, const real *own_fluxes, const real *neighbour_fluxes, \
+      const real *taylor, const int64_t *neighbours, const int64_t *contacts, real *first, real *second,  \
+      real *third, int64_t start, int64_t stop
+
+void local_pass(ARGUMENTS) {
+  for (int64_t element = start; element < stop; ++element) {
+    real *state = states + element * STATE_SIZE, *integral = integrals + element * INTEGRAL_SIZE;
+    const real *star = stars + element * STAR_SIZE, *own_flux = own_fluxes + element * OWN_FLUX_SIZE;
+    LOCAL_UPDATE
+  }
+}
+
+void neighbour_pass(ARGUMENTS) {
+  for (int64_t element = start; element < stop; ++element) {
+    real *state = states + element * STATE_SIZE;
+    const real *neighbour_flux = neighbour_fluxes + element * NEIGHBOUR_FLUX_SIZE;
+    for (int face = 0; face < 4; ++face) {
+      const real *neighbour = integrals + neighbours[4 * element + face] * INTEGRAL_SIZE;
+      switch (contacts[4 * element + face]) { CASES_BY_CONTACT }
+      switch (face) { CASES_BY_FACE }
     }
   }
 }

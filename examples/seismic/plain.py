@@ -35,8 +35,8 @@ def _call(step: scheme.Step) -> str:
     return f"{{ {declared}{call}, {x.name}, {x.modes}, {y.name}, {y.modes}, {step.accumulate:d}); }} "
 
 
-def compile_solver(order: int, runs: int, dtype: np.dtype[Any]) -> Any:
-    """`advance` for one thread, from the compiler that CC names."""
+def compile_passes(order: int, runs: int, dtype: np.dtype[Any]) -> native.Passes:
+    """The passes, from the compiler that CC names."""
     to_face = [scheme.neighbour_surface(order, 0, contact)[:1] for contact in range(12)]
     from_face = [scheme.neighbour_surface(order, face, 0)[1:] for face in range(4)]
 
@@ -68,4 +68,6 @@ def compile_solver(order: int, runs: int, dtype: np.dtype[Any]) -> Any:
             library,
         ]
         subprocess.run(command, input=source, text=True, check=True)
-        return native.Advance(("advance", ctypes.CDLL(library)))
+        loaded = ctypes.CDLL(library)
+    local, neighbour = (native.Pass((name, loaded)) for name in native.SYMBOLS)
+    return native.Passes(local, neighbour, loaded)

@@ -1,4 +1,4 @@
-"""The convergence plot, and a slice of the wave field."""
+"""The convergence plot, a slice of the wave field, and seismograms."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,7 @@ from . import basis
 from .basis import Array
 from .elastic import QUANTITIES
 from .mesh import Mesh
+from .seismogram import COMPONENTS
 
 _PIXELS = 240
 
@@ -33,22 +34,40 @@ def sample_plane(mesh: Mesh, order: int, field: Array, height: float, pixels: in
     centres = (np.arange(pixels) + 0.5) / pixels
     points = np.stack(np.broadcast_arrays(centres, centres[:, None], height), axis=-1).reshape(-1, 3)
     image = np.full(len(points), np.nan)
-    inverses, heights = np.linalg.inv(mesh.jacobians), mesh.vertices[..., 2]
+    heights = mesh.vertices[..., 2]
     for element in np.flatnonzero((heights.min(axis=1) <= height) & (height <= heights.max(axis=1))):
-        reference = (points - mesh.vertices[element, 0]) @ inverses[element].T
-        inside = (reference > -1e-9).all(axis=1) & (reference.sum(axis=1) < 1 + 1e-9)
+        reference, inside = mesh.reference(points, int(element))
         image[inside] = basis.evaluate(order, reference[inside]) @ field[element]
-    return image.reshape(pixels, pixels)
+    return np.asarray(np.fmax.reduce(mesh.ranks.gather(image))).reshape(pixels, pixels)
 
 
 def wave_field(mesh: Mesh, order: int, state: Array, time: float, height: float = 0.45) -> Figure:
     """A stress and a velocity of one run's state [element, quantity, mode]."""
     figure = Figure(figsize=(10, 4.5), layout="constrained")
-    figure.suptitle(f"Order {order}, {len(mesh)} elements, t = {time:.3g}, z = {height}")
+    figure.suptitle(f"Order {order}, {mesh.total_elements} elements, t = {time:.3g}, z = {height}")
     for axes, quantity in zip(figure.subplots(1, 2), ("sxx", "u"), strict=True):
         image = sample_plane(mesh, order, state[:, QUANTITIES.index(quantity)], height, _PIXELS)
         peak = np.abs(image).max()
         shown = axes.imshow(image, origin="lower", extent=(0, 1, 0, 1), cmap="RdBu_r", vmin=-peak, vmax=peak)
         axes.set(xlabel="x", ylabel="y", title=quantity)
         figure.colorbar(shown)
+    return figure
+
+
+def seismograms(times: Array, traces: Array, reference: Array | None, title: str) -> Figure:
+    """The first of traces [time, component, run] beside a reference [time, component], and the others."""
+    figure = Figure(figsize=(11, 6), layout="constrained")
+    figure.suptitle(title)
+    rows = figure.subplots(len(COMPONENTS), 2, sharex=True, sharey="row")
+    for index, (first, others) in enumerate(rows):
+        if reference is not None:
+            first.plot(times, reference[:, index], color="0.75", linewidth=4, label="reference")
+        first.plot(times, traces[:, index, 0], color="C3", linewidth=1.2, label="computed")
+        first.set(ylabel=f"{COMPONENTS[index]}, m/s")
+        others.plot(times, traces[:, index], linewidth=0.8)
+    rows[0, 0].legend()
+    rows[0, 0].set(title="The benchmark's source")
+    rows[0, 1].set(title="Every fused run")
+    for axes in rows[-1]:
+        axes.set(xlabel="time, s", xlim=(0, times[-1]))
     return figure

@@ -1,22 +1,21 @@
 """The solver: sets up each element's matrices in NumPy, and steps in native code."""
 
-import ctypes
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from math import ceil, factorial, prod
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import native
-from .basis import Array, modes
-from .elastic import STAR_PATTERN, Material
+from . import elastic, native
+from .basis import modes
 from .mesh import Mesh
 
 ORDERS = range(2, 7)
 _COURANT = 0.5
-_SCHED_YIELD = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+_NUMBERS_PER_CHUNK = 200_000  # of the state: about a millisecond's work, which hides a call from Python
 
 
 def _aligned(values: ArrayLike, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -28,44 +27,52 @@ def _aligned(values: ArrayLike, shape: tuple[int, ...], dtype: np.dtype[Any]) ->
 
 
 class Solver:
-    """Advances `state[element, quantity, mode, run]`. The runs share the mesh, the material and the step."""
+    """Advances `state[element, quantity, mode, run]`, which starts at rest.
+
+    The runs share the mesh, the material and the step.
+    """
 
     def __init__(
         self,
         mesh: Mesh,
-        material: Material,
+        medium: elastic.Medium,
         order: int,
-        initial: Array,
+        runs: int,
         *,
         dtype: DTypeLike = "float32",
         threads: int = 1,
-        compiler: Callable[[int, int, np.dtype[Any]], Any] = native.compile_solver,
+        compiler: Callable[[int, int, np.dtype[Any]], native.Passes] = native.compile_passes,
     ) -> None:
         if order not in ORDERS:
             raise ValueError(f"the order must be from {ORDERS[0]} to {ORDERS[-1]}, not {order}")
-        if initial.shape[:-1] != (len(mesh), 9, modes(order)):
-            raise ValueError(
-                f"the initial state must be [{len(mesh)}, 9, {modes(order)}, runs], not {initial.shape}"
-            )
-        self.order, self.time, self.dtype = order, 0.0, np.dtype(dtype)
-        self.longest_step = _COURANT * mesh.smallest_insphere_diameter / ((2 * order - 1) * material.p_speed)
-        own_flux, neighbour_flux = material.flux_solvers(mesh)
+        self.mesh, self.order, dtype = mesh, order, np.dtype(dtype)
+        material = medium(mesh.centres)
+        crossing = np.min(mesh.insphere_diameters / material.p_speed[: len(mesh)])
+        self.longest_step = _COURANT * float(min(mesh.ranks.gather(crossing))) / (2 * order - 1)
+
+        tensor = (9, modes(order), runs)
+        own_flux, neighbour_flux = elastic.flux_solvers(mesh, material)
         reals = {
-            "state": initial,
-            "integral": np.broadcast_to(0.0, initial.shape),
-            "star": material.star_matrices(mesh)[..., STAR_PATTERN],
+            "state": np.broadcast_to(0.0, (len(mesh), *tensor)),
+            "integral": np.broadcast_to(0.0, (len(mesh.centres), *tensor)),
+            "star": elastic.star_matrices(mesh, material)[..., elastic.STAR_PATTERN],
             "own_flux": own_flux,
             "neighbour_flux": neighbour_flux,
             "taylor": np.zeros((order, 9)),
         }
-        self._arrays = {name: _aligned(values, values.shape, self.dtype) for name, values in reals.items()}
+        self._arrays = {name: _aligned(values, values.shape, dtype) for name, values in reals.items()}
         self._arrays["neighbours"] = np.array(mesh.neighbours, np.int64, order="C")
         self._arrays["contacts"] = np.array(mesh.contacts, np.int64, order="C")
         self._scratch = [
-            {name: _aligned(0, initial.shape[1:], self.dtype) for name in native.SCRATCH}
-            for _ in range(threads)
+            {name: _aligned(0, tensor, dtype) for name in native.SCRATCH} for _ in range(threads)
         ]
-        self._advance = compiler(order, initial.shape[-1], self.dtype)
+        self._pointers = [
+            [(self._arrays | scratch)[name].ctypes.data for name in native.POINTERS]
+            for scratch in self._scratch
+        ]
+        self._chunk = ceil(_NUMBERS_PER_CHUNK / prod(tensor))
+        self._helpers = ThreadPoolExecutor(threads)
+        self._passes = compiler(order, runs, dtype)
 
     @property
     def state(self) -> NDArray[Any]:
@@ -75,27 +82,32 @@ class Solver:
         """The fewest equal steps that are stable."""
         return ceil(duration / self.longest_step)
 
-    def advance(self, steps: int, length: float) -> None:
-        """Takes `steps` steps of the given length in one native call on each thread."""
+    def step(self, length: float) -> None:
+        """The border goes first, so that its integrals travel while the inner elements are updated."""
         self._arrays["taylor"][...] = [[length**n / factorial(n)] for n in range(1, self.order + 1)]
-        shared = self._arrays | {"counters": np.zeros(32, np.int64)}
+        mesh, integral = self.mesh, self._arrays["integral"]
+        self._sweep(self._passes.local, 0, mesh.first_inner)
+        mesh.ranks.start_exchange(
+            (halo.rank, integral[halo.sent], integral[halo.ghosts]) for halo in mesh.halos
+        )
+        self._sweep(self._passes.local, mesh.first_inner, len(mesh))
+        self._sweep(self._passes.neighbour, mesh.first_inner, len(mesh))
+        mesh.ranks.finish_exchange()
+        self._sweep(self._passes.neighbour, 0, mesh.first_inner)
 
-        def work(scratch: dict[str, NDArray[Any]]) -> None:
-            addresses = {name: array.ctypes.data for name, array in (shared | scratch).items()}
-            addresses["pause"] = _SCHED_YIELD
-            self._advance(*(addresses[name] for name in native.POINTERS), len(self.state), steps)
+    def _sweep(self, update: Callable[..., None], start: int, stop: int) -> None:
+        """Each thread takes chunks of the elements until none is left. Only this one calls MPI."""
+        firsts = range(start, stop, self._chunk)
+        threads = self._pointers[: max(1, len(firsts))]
+        chunks: SimpleQueue[int | None] = SimpleQueue()
+        for first in (*firsts, *[None] * len(threads)):
+            chunks.put(first)
 
-        with ThreadPoolExecutor(len(self._scratch)) as pool:
-            helpers = pool.map(work, self._scratch[1:])
-            work(self._scratch[0])
-            list(helpers)
-        self.time += steps * length
+        def work(pointers: list[int], between: Callable[[], None] = lambda: None) -> None:
+            for first in iter(chunks.get, None):
+                update(*pointers, first, min(first + self._chunk, stop))
+                between()
 
-    def run(self, duration: float, progress: Callable[[int], object] = lambda steps: None) -> None:
-        """Advances by `duration`, coming back to Python often enough for a progress bar and for Ctrl-C."""
-        steps = self.steps_for(duration)
-        batch = max(1, 20_000_000 // self.state.size)
-        for done in range(0, steps, batch):
-            count = min(batch, steps - done)
-            self.advance(count, duration / steps)
-            progress(count)
+        helping = self._helpers.map(work, threads[1:])
+        work(threads[0], self.mesh.ranks.poll)
+        list(helping)

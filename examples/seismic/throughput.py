@@ -10,36 +10,33 @@ from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
 from . import native, plain, plane_wave, scheme
-from .mesh import Mesh, periodic_cube
+from .box import periodic_cube
+from .mesh import Mesh
 from .solver import Solver
-
-_FLOPS_PER_CALL = 2e8  # for each run: enough to hide a call from Python
 
 
 def _speeds(mesh: Mesh, order: int, runs: int, dtype: str) -> dict[str, float]:
     """Thousands of element updates a second, summed over the runs."""
     initial = plane_wave.initial_state(mesh, order, np.arange(runs) / runs)
     solvers = {
-        f"{language}{kind}": Solver(
-            mesh, plane_wave.MATERIAL, order, initial[..., :count], dtype=dtype, compiler=compiler
-        )
-        for language, compiler in (("", native.compile_solver), ("C ", plain.compile_solver))
+        f"{language}{kind}": Solver(mesh, plane_wave.medium, order, count, dtype=dtype, compiler=compiler)
+        for language, compiler in (("", native.compile_passes), ("C ", plain.compile_passes))
         for kind, count in (("fused", runs), ("unfused", 1))
     }
-    steps = int(_FLOPS_PER_CALL / runs / len(mesh) / scheme.flops(order)) + 1
-    calls = {name: partial(solver.advance, steps, solver.longest_step) for name, solver in solvers.items()}
+    calls = {name: partial(solver.step, solver.longest_step) for name, solver in solvers.items()}
     for name, solver in solvers.items():
+        solver.state[...] = initial[..., : solver.state.shape[-1]]
         calls[name]()
         expected = solvers["fused"].state[..., : solver.state.shape[-1]]
         np.testing.assert_allclose(solver.state, expected, rtol=0, atol=1e-4, equal_nan=False)
     return {
-        name: steps * len(mesh) * solvers[name].state.shape[-1] / seconds / 1e3
+        name: len(mesh) * solvers[name].state.shape[-1] / seconds / 1e3
         for name, seconds in take_turns(calls, seconds=0.25).items()
     }
 
 
 def report(orders: Iterable[int], cells: int, runs: int, dtype: str) -> None:
-    mesh = periodic_cube(cells, np.random.default_rng(0))
+    mesh = periodic_cube(cells, shuffle=True)
     print(f"Thousands of element updates a second, over all runs: {len(mesh)} elements, {dtype}, one thread")
     print(
         f"Fused means {runs} runs. C is the same scheme as plain loops, built with {' '.join(plain.FLAGS)}."

@@ -12,7 +12,7 @@ from llvmlite import binding
 import tilewright as tw
 from checkouts import ROOT
 from examples.seismic import basis, native, plane_wave, scheme
-from examples.seismic.mesh import periodic_cube
+from examples.seismic.box import periodic_cube
 from examples.seismic.operators import operators
 from examples.seismic.solver import Solver
 
@@ -31,10 +31,12 @@ RATES = {2: [1.85, 1.99], 3: [2.78, 2.92], 4: [3.76], 5: [4.80], 6: [5.85]}
 
 
 def simulate(order, cells, phases=(0,), dtype="float64", shuffle=False, threads=1):
-    mesh = periodic_cube(cells, np.random.default_rng(1) if shuffle else None)
-    initial = plane_wave.initial_state(mesh, order, np.array(phases))
-    solver = Solver(mesh, plane_wave.MATERIAL, order, initial, dtype=dtype, threads=threads)
-    solver.run(0.1)
+    mesh = periodic_cube(cells, shuffle=shuffle)
+    solver = Solver(mesh, plane_wave.medium, order, len(phases), dtype=dtype, threads=threads)
+    solver.state[...] = plane_wave.initial_state(mesh, order, np.array(phases))
+    steps = solver.steps_for(0.1)
+    for _ in range(steps):
+        solver.step(0.1 / steps)
     return solver, plane_wave.error(mesh, order, solver.state[..., 0], 0.1, phases[0])
 
 
@@ -65,7 +67,7 @@ def test_flops_equal_the_published_table():
 
 def test_only_shuffled_vertices_reach_every_contact():
     assert set(periodic_cube(4).contacts.flat) == set(range(4))
-    assert set(periodic_cube(4, np.random.default_rng(1)).contacts.flat) == set(range(12))
+    assert set(periodic_cube(4, shuffle=True).contacts.flat) == set(range(12))
 
 
 @pytest.mark.parametrize("order", [2, *(pytest.param(order, marks=slow) for order in (3, 4, 5, 6))])
@@ -106,14 +108,21 @@ def test_each_fused_run_equals_the_same_run_alone(order, runs):
 
 
 def test_threads_change_no_bit():
-    np.testing.assert_array_equal(simulate(2, 5, threads=5)[0].state, simulate(2, 5)[0].state)
+    threaded, alone = (simulate(2, 6, np.arange(16) / 16, "float32", threads=count)[0] for count in (5, 1))
+    assert len(alone.mesh) > 3 * alone._chunk
+    np.testing.assert_array_equal(threaded.state, alone.state)
+
+
+def test_a_step_leaves_subnormal_numbers_to_the_caller():
+    simulate(2, 3)
+    assert np.float32(1e-30) * np.float32(1e-10) > 0
 
 
 @slow
 def test_an_element_update_is_one_function():
     module = binding.parse_assembly(tw.link(native.whole_module(2, 4, np.dtype("float32"))).llvm_ir)
     names = {function.name for function in module.functions if not function.name.startswith("llvm.")}
-    assert names == {"advance", "local_update", "neighbour_update"}
+    assert names == {"local_pass", "neighbour_pass"}
 
 
 @slow
@@ -128,7 +137,7 @@ def test_the_command_prints_errors_and_draws(tmp_path):
 
 def test_the_slice_shows_the_wave():
     plots = pytest.importorskip("examples.seismic.plots")
-    mesh = periodic_cube(4, np.random.default_rng(0))
+    mesh = periodic_cube(4, shuffle=True)
     stress = plane_wave.initial_state(mesh, 6, np.zeros(1))[:, 3, :, 0]
     centres = (np.arange(10) + 0.5) / 10
     expected = -np.sin(2 * np.pi * (centres + centres[:, None] + 0.3)) / 3
