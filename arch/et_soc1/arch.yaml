@@ -17,4 +17,4 @@ cpu_data: {}
 
 # This module of the package takes over `tilewright compile`, `run` and `explain`, with these files.
 backend: et_soc1.commands
-files: [start.S, link.ld, arguments.h]
+files: [start.S, runtime_start.S, link.ld, arguments.h]

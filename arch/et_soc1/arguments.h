@@ -17,5 +17,9 @@ typedef struct {
 } tw_et_soc1_arguments;
 
 // Does the share of one of `workers` harts. Returns 0, or TW_ET_SOC1_REFUSED for arguments that it cannot work with.
+// A tensor tile has at most 1,024 workers, and refuses an odd hart that is given work.
 typedef int tw_et_soc1_product(const tw_et_soc1_arguments *arguments, int64_t worker, int64_t workers);
+
+// The same, but it numbers the workers itself. Call it on all 64 harts of each shire whose bit is set.
+typedef int tw_et_soc1_product_on_shires(const tw_et_soc1_arguments *arguments, uint64_t shires);
 #endif

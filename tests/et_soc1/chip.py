@@ -1,6 +1,7 @@
 """Programs for the ET-SoC-1's tests: generated ones, and ones written in assembly."""
 
 import functools
+import math
 from contextlib import contextmanager
 from unittest import mock
 
@@ -11,6 +12,7 @@ from tilewright import Target
 from tilewright.compiler import toolchain
 from tilewright.et_soc1 import program, tiles
 from tilewright.et_soc1.launch import Launch
+from tilewright.et_soc1.layout import round_up
 from tools.gen.encoder import Encoder
 from tools.spec import specs
 
@@ -37,7 +39,12 @@ def _dispatch(tile, accumulates):
 @functools.cache
 def build(tile, workers=1, accumulates=False):
     """A program for any sizes."""
-    return program.executable(tile, _dispatch(tile, accumulates), workers)
+    return program.bare_metal(tile, _dispatch(tile, accumulates), workers)
+
+
+@functools.cache
+def build_for_runtime(tile, accumulates=False):
+    return program.for_runtime(TARGET, _dispatch(tile, accumulates))
 
 
 def operands(tile, sizes, accumulates=False):
@@ -63,6 +70,19 @@ def multiply(tile, matrices, workers=1, elf=None, harts=None):
     launch = Launch(tile, (m, n, k), accumulates, workers)
     elf = elf or build(tile, workers, accumulates)
     return launch.simulate(elf, launch.images(matrices), harts)
+
+
+def assert_tile_ran(tile, counts, sizes):
+    """That tile's multiply did all of the work, once."""
+    instruction = {"scalar": "fmadd.s", "packed": "fmadd.ps"}.get(tile.isa, "tensor_fma")
+    assert counts.by_name.keys() & {"fmadd.s", "fmadd.ps", "tensor_fma"} == {instruction}
+    assert counts.flops == 2 * math.prod(map(round_up, sizes, tile.shape))
+    if tile.uses_unit:
+        assert (counts.multiply_waits >= counts.by_name["tensor_fma"]) == (tile.isa == "tensor")
+
+
+def harts_that_stored(writes):
+    return {hart for hart, name, _ in writes if name in ("tensor_store", "evict_va")}
 
 
 @contextmanager
@@ -91,8 +111,25 @@ def _spelled(line):
     return f"{word}; {stride}; {command.assembly.replace('%0', 't0')}"
 
 
-def assemble(lines):
-    """An object that defines `dispatch`."""
-    text = "\n".join([".globl dispatch", "dispatch:", *map(_spelled, lines), ""])
+def assemble(lines, name="dispatch"):
+    """An object that defines `name`."""
+    text = "\n".join([f".globl {name}", f"{name}:", *map(_spelled, lines), ""])
     flags = [f"--target={TARGET.triple}", "-march=rv64imafdc", "-mabi=lp64f", "-mno-relax"]
     return toolchain.run("clang", [*flags, "-c", "kernel.s"], {"kernel.s": text.encode()}, "a test")
+
+
+def compile_c(source, headers, *flags):
+    """An object, from strict code that has no libc."""
+    include = toolchain.program("a test").parent / "lib/include"
+    strict = [
+        "-Wall",
+        "-Wextra",
+        "-Wconversion",
+        "-pedantic",
+        "-Werror",
+        "-ffreestanding",
+        "-isystem",
+        str(include),
+    ]
+    files = {name: text.encode() for name, text in (headers | {"main": source}).items()}
+    return toolchain.run("clang", [*strict, "-xc", *flags, "-c", "main"], files, "a test")

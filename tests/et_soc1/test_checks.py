@@ -1,13 +1,16 @@
 """Each of the model's checks fires on a broken kernel, and is silent on the same kernel mended."""
 
+import signal
+import threading
+
 import pytest
 from chip import assemble, build, multiply, operands, tile
 
-from tilewright.et_soc1 import layout, program
+from tilewright.et_soc1 import program
+from tilewright.et_soc1.chip import OPERANDS_ADDRESS as DATA
 from tilewright.et_soc1.model.machine import Machine
 from tilewright.et_soc1.model.report import Breach
 
-DATA = layout.OPERANDS_ADDRESS
 LOAD = "tensor_load last_line=15 @ a2"
 STREAM = "tensor_load ten_b=1 last_line=15 @ a2"
 FMA = "tensor_fma last_row=15 last_quad=3 last_step=15 overwrite=1"
@@ -33,7 +36,7 @@ def run(lines, harts=(0,), scratchpad=True):
         ["mov.m.x 0, 0, 0xff", f"li a2, {DATA}", f"li a3, {DATA + 2048}", *lines, "li a0, 0; ret"]
     )
     like = tile("tensor" if scratchpad else "scalar")
-    elf = program.executable(like, kernel, like.most_workers)
+    elf = program.bare_metal(like, kernel, like.most_workers)
     Machine(elf, {DATA: bytes(4096)}).run(harts, limit=1000)
 
 
@@ -160,6 +163,8 @@ def test_unknown_instructions(line):
         ("illegal instruction", "FS is 0", [Fault("csrwi mstatus, 0"), ZERO], {}),
         ("memory fault", "", [Fault("lw t1, -4(a2)")], {}),
         ("memory fault", "outside", ["flw.ps f1, 2016(a3)", Fault("flw.ps f1, 2020(a3)")], {}),
+        ("memory fault", "outside", ["addi t1, sp, -2048; sw x0, -2048(t1)", Fault("sb x0, 0(sp)")], {}),
+        ("memory fault", "holds the program", ["auipc t1, 0; lw t2, 0(t1)", Fault("sw t2, 0(t1)")], {}),
         ("limit", "has not ended", [Fault("1: j 1b")], {}),
         ("failure", "failed", [Fault("csrwi 0x808, 2")], {}),
     ],
@@ -184,3 +189,12 @@ def test_a_generated_kernel_needs_its_safeguards(step, dropped, rule):
     broken = build(chosen).replace(dropped.to_bytes(4, "little"), (0x13).to_bytes(4, "little"))
     with pytest.raises(Breach, match=f"^{rule}"):
         multiply(chosen, operands(chosen, (17, 16, 48)), elf=broken)
+
+
+def test_ctrl_c_stops_the_model():
+    elf = program.bare_metal(tile("scalar"), assemble(["1: j 1b"]), 1)
+    interrupt = threading.Timer(0.05, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT])
+    machine = Machine(elf, {})
+    with pytest.raises(KeyboardInterrupt):
+        interrupt.start()
+        machine.run([0], limit=10**7)

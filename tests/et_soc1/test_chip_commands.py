@@ -3,19 +3,29 @@
 import io
 import json
 import re
-import signal
 import struct
-import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from chip import TARGET, TILES, assemble, build, operands, reference, tile
+from chip import (
+    TARGET,
+    TILES,
+    build,
+    compile_c,
+    csr_writes,
+    harts_that_stored,
+    multiply,
+    operands,
+    reference,
+    tile,
+)
 from elftools.elf.elffile import ELFFile
 
 from tilewright.cli import main
 from tilewright.compiler import toolchain
 from tilewright.et_soc1 import program
+from tilewright.et_soc1.header import header
 from tilewright.et_soc1.launch import Launch
 from tilewright.et_soc1.model.machine import Machine
 from tilewright.et_soc1.model.report import Breach
@@ -98,24 +108,58 @@ def test_the_emulator_is_given_nothing_of_size_0(capsys, shapes):
         assert all(Path("d", name).stat().st_size for name in re.findall(r",(\S+)", line))
 
 
+def called_from_c(capsys, flags, body):
+    """An object of `product`, as the command writes it, and of C that calls it."""
+    write()
+    command(capsys, f"compile f.mlir -o product.o {flags}")
+    machine = [f"--target={TARGET.triple}", "-march=rv64imfc", "-mabi=lp64f", "-O2"]
+    caller = compile_c(
+        f'#include "product.h"\n{body}\n', {"product.h": Path("product.h").read_text()}, *machine
+    )
+    objects = {"main.o": caller, "product.o": Path("product.o").read_bytes()}
+    return toolchain.run("ld.lld", ["-r", *objects], objects, "a test")
+
+
 def test_an_object_and_its_header_can_be_called_from_c(capsys):
     """The second call saves the registers that the first has restored, which the erratum makes delicate."""
-    write()
-    command(capsys, "compile f.mlir -o product.o --tile 4x32")
-    source = b"""#include "product.h"
-    int dispatch(const tw_et_soc1_arguments *given) {
+    body = """int dispatch(const tw_et_soc1_arguments *given) {
       const int refusal_is_negative = product(given, 0, 0) < 0;
       return product(given, 0, 2) | product(given, 1, 2) | !refusal_is_negative;
     }"""
-    files = {"main.c": source} | {name: Path(name).read_bytes() for name in ("product.h", "product.o")}
-    flags = [f"--target={TARGET.triple}", "-march=rv64imfc", "-mabi=lp64f", "-ffreestanding", "-O2", "-c"]
-    flags += ["-isystem", str(toolchain.program("a test").parent / "lib/include")]
-    files["main.o"] = toolchain.run("clang", [*flags, "main.c"], files, "a test")
-    both = toolchain.run("ld.lld", ["-r", "main.o", "product.o"], files, "a test")
     matrices = operands(tile("4x32"), (7, 5, 3), accumulates=True)
-    launch = Launch(tile("4x32"), (7, 5, 3), accumulates=True, workers=1)
-    result, _ = launch.simulate(program.executable(launch.tile, both, 1), launch.images(matrices))
-    np.testing.assert_array_equal(result, reference(matrices))
+    elf = program.bare_metal(tile("4x32"), called_from_c(capsys, "--tile 4x32", body), 1)
+    np.testing.assert_array_equal(multiply(tile("4x32"), matrices, elf=elf)[0], reference(matrices))
+
+
+def test_a_tensor_tile_can_be_called_on_odd_harts_too(capsys):
+    """Each recipe is chosen by `version`, and is given every hart of the first shire."""
+    body = """int dispatch_on_shires(const tw_et_soc1_arguments *chosen) {
+      int64_t hart;
+      __asm__("csrr %0, 0xcd0" : "=r"(hart));
+      tw_et_soc1_arguments given = product_arguments(chosen->m, chosen->n, chosen->k);
+      given.lhs = chosen->lhs, given.rhs = chosen->rhs, given.acc = chosen->acc, given.out = chosen->out;
+      const int64_t even_first = hart / 2 + hart % 2 * 1024;
+      if (chosen->version == 0) return product_on_shires(&given, 1);
+      if (chosen->version == 1) return product(&given, even_first, 32);
+      if (chosen->version == 2) return product(&given, even_first, 2048);
+      return product(&given, hart, 64);
+    }"""
+    elf = program.for_runtime(TARGET, called_from_c(capsys, "", body))
+
+    def run(recipe, m):
+        matrices = operands(tile(None), (m, 1, 1), accumulates=True)
+        launch = Launch(tile(None), (m, 1, 1), accumulates=True, workers=1)
+        launch.arguments[0] = recipe
+        return launch.simulate_runtime(elf, launch.images(matrices), 1)[0], reference(matrices)
+
+    np.testing.assert_array_equal(*run(0, 40))
+    np.testing.assert_array_equal(*run(1, 40))
+    # There is a share for the first odd hart. The other shires are not started, and their rows stay undone.
+    result, expected = run(2, 16 * 1025)
+    np.testing.assert_array_equal(result[:512], expected[:512])
+    np.testing.assert_array_equal(result[-16:], expected[-16:])
+    with pytest.raises(Breach, match=r"^failure: hart 1 .* status -1"):
+        run(3, 40)
 
 
 @pytest.mark.parametrize(
@@ -141,6 +185,31 @@ def test_run(capsys, elements, types, flags):
     assert machine.read(OUT, 4 * 21) == np.load("r.npy")[0].tobytes()
 
 
+def test_compile_and_run_for_the_runtime(capsys):
+    write("3x5 5x2 3x2", "i8 i32")
+    chosen = tile(None, "s8s8s32")
+    assert (
+        command(capsys, "compile f.mlir -o k.elf --runtime") == f"{chosen.name}, for the vendor's runtime\n"
+    )
+    assert Path("k.h").read_text().endswith(header(chosen, "product", accumulates=True, declares=False))
+    matrices = operands(chosen, (3, 2, 5), accumulates=True)
+    for name, matrix in matrices.items():
+        np.save(name, matrix)
+    inputs = "--input lhs.npy --input rhs.npy --input acc.npy"
+    with csr_writes() as writes:
+        command(capsys, f"run f.mlir {inputs} --output r.npy --runtime --shires 0x8 --dump-dir d")
+    np.testing.assert_array_equal(np.load("r.npy"), reference(matrices))
+    assert harts_that_stored(writes) == {3 * 64}
+    assert Path("d/program.elf").read_bytes() == Path("k.elf").read_bytes()
+
+
+def test_a_header_of_the_users_is_kept(capsys):
+    write()
+    Path("k.h").write_text("mine")
+    assert "was not written by Tilewright" in command(capsys, "compile f.mlir -o k.elf --runtime", status=1)
+    assert {path.name for path in Path().iterdir()} == {"f.mlir", "k.h"}
+
+
 def test_run_prints_a_vector(capsys):
     write("2x3 3 2", op="matvec", fill="0.0")
     assert command(capsys, "run f.mlir --input 2x3xf32=1,2,3,4,5,6 --input 3xf32=1,0,2") == "2xf32=7 16\n"
@@ -151,6 +220,14 @@ def test_explain(capsys):
     assert tile("pipelined", "s8s8s32").name in printed
     for line in ["padded to: 48x32x64", "shares: 6 of 16x16", "at work: 6", "4 rows interleaved"]:
         assert line in printed
+    printed = command(capsys, "explain 999x999x5 --tile packed --runtime --shires 0b1011")
+    assert "at work: 192\nlhs: 1000 rows of 64 bytes" in printed
+
+
+@pytest.mark.parametrize("option", ["--runtime", "--shires=0"])
+def test_other_architectures_refuse_the_chips_options(capsys, option):
+    assert main(["explain", "4x4x4", option]) == 1
+    assert f"{option.partition('=')[0]} does not apply" in capsys.readouterr().err
 
 
 def test_tiles(capsys):
@@ -168,6 +245,12 @@ HUGE = "--input 512x512xf32=1 " * 3
         ({}, "compile f.mlir -o k.elf --harts 1025", "from 1 to 1024, as a minion has one tensor unit"),
         ({}, "compile f.mlir -o k.elf --harts 0 --tile scalar", "from 1 to 2048"),
         ({}, "compile f.mlir -o k.o --harts 2", "--harts is for a .elf"),
+        ({}, "compile f.mlir -o k.o --runtime", "must end in .elf"),
+        ({}, "compile f.mlir -o k.elf --runtime --harts 2", "leave out --harts"),
+        ({}, "compile f.mlir -o k.elf --runtime --shires 1", "takes the mask from its launch"),
+        ({}, "explain 4x4x4 --shires 1", "needs --runtime"),
+        ({}, "explain 4x4x4 --runtime --shires 0", "from 0x1 to 0xffffffff"),
+        ({}, "run f.mlir --runtime --shires 0x100000000", "from 0x1 to 0xffffffff"),
         ({}, "compile f.mlir -o k.so", "must end in .elf"),
         ({}, "compile f.mlir -o k.elf --function other", "product"),
         ({"name": "tw_pack"}, "compile f.mlir -o k.o", "cannot name a C function"),
@@ -185,15 +268,6 @@ def test_bad_requests_are_refused(capsys, function, line, cause):
     write(**function)
     assert cause in command(capsys, line, status=1)
     assert [path.name for path in Path().iterdir()] == ["f.mlir"]
-
-
-def test_ctrl_c_stops_the_model():
-    elf = program.executable(tile("scalar"), assemble(["1: j 1b"]), 1)
-    interrupt = threading.Timer(0.05, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT])
-    machine = Machine(elf, {})
-    with pytest.raises(KeyboardInterrupt):
-        interrupt.start()
-        machine.run([0], limit=10**7)
 
 
 @pytest.mark.slow

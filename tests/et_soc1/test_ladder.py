@@ -4,9 +4,19 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from chip import TILES, csr_writes, multiply, operands, reference, tile, tile_id
+from chip import (
+    TILES,
+    assert_tile_ran,
+    csr_writes,
+    harts_that_stored,
+    multiply,
+    operands,
+    reference,
+    tile,
+    tile_id,
+)
 
-from tilewright.et_soc1.tiles import MINIONS
+from tilewright.et_soc1.chip import MINIONS
 
 every_tile = pytest.mark.parametrize("chosen", TILES, ids=tile_id)
 FUSED = [each for each in TILES if each.types == "f32f32f32"]
@@ -39,11 +49,8 @@ def test_ragged_sizes_on_one_hart(chosen, accumulates):
     m0, n0, k0 = chosen.shape
     for sizes in [(1, 1, 1), (0, 3, 2), (3, 0, 2), (2, 3, 0), (m0 + 1, 2 * n0 + 17, 2 * k0 + 1)]:
         check(chosen, sizes, accumulates=accumulates)
-    counts = check(chosen, (2 * m0, n0, 3 * k0), accumulates=accumulates)
-    # The tile that was asked for did all of the work.
-    assert counts.flops == 2 * (2 * m0) * n0 * (3 * k0)
-    instruction = {"scalar": "fmadd.s", "packed": "fmadd.ps"}.get(chosen.isa, "tensor_fma")
-    assert counts.by_name.keys() & {"fmadd.s", "fmadd.ps", "tensor_fma"} == {instruction}
+    sizes = 2 * m0, n0, 3 * k0
+    assert_tile_ran(chosen, check(chosen, sizes, accumulates=accumulates), sizes)
 
 
 @every_tile
@@ -61,7 +68,7 @@ def test_sizes_around_the_tile(chosen):
 def working_harts(chosen, sizes, workers, **options):
     with csr_writes() as writes:
         check(chosen, sizes, workers, **options)
-    return {hart for hart, name, _ in writes if name in ("tensor_store", "evict_va")}
+    return harts_that_stored(writes)
 
 
 @every_tile

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.et_soc1 import program
+from tilewright.et_soc1.chip import LINE, MINIONS, MINIONS_IN_A_SHIRE
 from tilewright.et_soc1.launch import Launch
-from tilewright.et_soc1.tiles import LINE, MINIONS, ChipTile, every_tile
+from tilewright.et_soc1.tiles import ChipTile, every_tile
 from tilewright.machine.target import Target
 from tilewright.support.report import table
 
@@ -18,7 +19,7 @@ SIZE = 512
 GIGAHERTZ = 0.65
 FLOPS_A_CYCLE = 16
 # An assumption: each of a shire's four cache banks hands one line a cycle to its 32 minions.
-BYTES_A_CYCLE = 4 * LINE / 32
+BYTES_A_CYCLE = 4 * LINE / MINIONS_IN_A_SHIRE
 # GFLOP/s of hand-written f32 kernels on A0 silicon, from "zero to matmul with the ET-SoC-1", FOSDEM 2026.
 PUBLISHED = {"scalar": 13.1, "packed 2x16": 1640, "packed 4x32": 2940, "tensor": 7050, "pipelined": 10250}
 _MEASURED_TYPES = "f32f32f32"
@@ -43,7 +44,7 @@ class Rung(NamedTuple):
 def count(tile: ChipTile) -> Rung:
     """Runs hart 0 of a launch on the whole chip. At this size, every hart's share is the same work."""
     launch = Launch(tile, (SIZE, SIZE, SIZE), accumulates=False, workers=tile.most_workers)
-    elf = program.executable(tile, program.link_dispatch(tile, accumulates=False).object, launch.workers)
+    elf = program.bare_metal(tile, program.link_dispatch(tile, accumulates=False).object, launch.workers)
     lhs, rhs = np.random.default_rng(0).integers(-9, 9, (2, SIZE, SIZE))
     result, counts = launch.simulate(elf, launch.images({"lhs": lhs, "rhs": rhs}), harts=[0])
     rows, columns = tile.shape[:2]

@@ -14,14 +14,22 @@ from tilewright.support.errors import InputError
 Command = Callable[[argparse.Namespace, Target], int | None]
 
 
+def mask(text: str) -> int:
+    return int(text, 0)
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("for et_soc1")
     group.add_argument("--harts", type=int, metavar="N", help="how many harts share the work")
+    group.add_argument("--runtime", action="store_true", help="for the vendor's runtime, and not bare metal")
+    group.add_argument("--shires", type=mask, metavar="MASK", help="where --runtime runs it (default: 0x1)")
 
 
 def own_command(name: str, arguments: argparse.Namespace, target: Target) -> Command | None:
     if backend := target._facts.get("backend"):
         return getattr(importlib.import_module(f"tilewright.{backend}"), name, None)
-    if arguments.harts is not None:
-        raise InputError(f"--harts does not apply to {target.arch}")
+    given = {"harts": arguments.harts, "runtime": arguments.runtime or None, "shires": arguments.shires}
+    for option, value in given.items():
+        if value is not None:
+            raise InputError(f"--{option} does not apply to {target.arch}")
     return None

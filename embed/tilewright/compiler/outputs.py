@@ -66,17 +66,24 @@ def _check_is_ours(header: Path) -> None:
 def write(linked: Compiled, path: Path, dump_dir: Path | None = None, header: str | None = None) -> None:
     """Write `path`, with `header` beside it as a .h, and every stage into `dump_dir`, named as `path` is."""
     check(path, linked.target)
-    # A header has no place beside /dev/stdout.
-    if not path.suffix and files.is_stream(path):
-        header = None
-    if header is not None:
-        _check_is_ours(path.with_suffix(".h"))
     # IR or bitcode is refused if its object would be, unless it takes a clang that is absent to find out.
     with suppress(toolchain.NotInstalled):
         getattr(linked, _FORMS[".o"])
     content = getattr(linked, _FORMS[suffix := form(path, ".o")])
     if suffix == ".so":
         content = toolchain.run("ld.lld", _LINK_SHARED, {"module.o": content}, _SHARED)
+    write_made(content, linked, path, dump_dir, header)
+
+
+def write_made(
+    content: bytes | str, linked: Compiled, path: Path, dump_dir: Path | None, header: str | None = None
+) -> None:
+    """The same, for `content` that the caller has made from `linked`."""
+    # A header has no place beside /dev/stdout.
+    if not path.suffix and files.is_stream(path):
+        header = None
+    if header is not None:
+        _check_is_ours(path.with_suffix(".h"))
     if dump_dir:
         linked.dump(dump_dir, path.stem)
     if header is not None:

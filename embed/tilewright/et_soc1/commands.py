@@ -12,7 +12,8 @@ from tilewright.machine.target import Target
 from tilewright.support.errors import InputError
 from tilewright.support.files import write_whole
 
-from . import program, tiles
+from . import chip, emulator, program, tiles
+from .header import header
 from .launch import Launch
 
 _AXES = {"lhs": ("MK", "K"), "rhs": ("KN", "K"), "out": ("MN", "M", "N")}
@@ -40,6 +41,12 @@ def _choice(arguments: argparse.Namespace, target: Target, types: str) -> tuple[
     if target != Target(target.arch):
         raise InputError(f"{target.arch} is one chip: leave out --features, --triple and --portable")
     tile = tiles.choose(target, types, arguments.tile)
+    if arguments.runtime:
+        if arguments.harts is not None:
+            raise InputError("with --runtime, a mask of shires says which harts work; leave out --harts")
+        return tile, _shires(arguments).bit_count() * chip.MINIONS_IN_A_SHIRE * tile.workers_in_a_minion
+    if arguments.shires is not None:
+        raise InputError("--shires needs --runtime")
     # The vendor's emulator starts one hart unless told otherwise, and a share that no hart takes is not done.
     workers = 1 if arguments.harts is None else arguments.harts
     if not 1 <= workers <= tile.most_workers:
@@ -48,35 +55,72 @@ def _choice(arguments: argparse.Namespace, target: Target, types: str) -> tuple[
     return tile, workers
 
 
+def _shires(arguments: argparse.Namespace) -> int:
+    return chip.checked_shires(1 if arguments.shires is None else arguments.shires)
+
+
 def compile(arguments: argparse.Namespace, target: Target) -> None:
     output: Path = arguments.output
-    suffix = outputs.form(output, ".o")
+    suffix = outputs.form(output, ".elf" if arguments.runtime else ".o")
     if suffix not in (".elf", ".o", ".s", ".ll", ".bc"):
         raise InputError(f"{output}: for et_soc1 the output's name must end in .elf, .o, .s, .ll or .bc")
+    if arguments.shires is not None:
+        raise InputError("--shires is for run and explain; a compiled kernel takes the mask from its launch")
     outputs.check_place(output)
     function, accumulates = _function(arguments)
     tile, workers = _choice(arguments, target, function.types)
     if suffix != ".elf":
-        if arguments.harts is not None:
-            raise InputError(
-                f"--harts is for a .elf; the function in {output} takes the number as an argument"
-            )
-        name = Interface(function, target, Options()).symbol
-        linked = program.link_dispatch(tile, accumulates, name)
-        outputs.write(linked, output, arguments.dump_dir, program.header(tile, name))
-        print(tile.name)
-        return
+        _compile_function(arguments, function, tile, accumulates)
+    elif arguments.runtime:
+        _compile_for_runtime(arguments, function, tile, accumulates)
+    else:
+        _compile_bare_metal(arguments, function, tile, accumulates, workers)
+
+
+def _symbol(function: mlir.Function, target: Target) -> str:
+    return Interface(function, target, Options()).symbol
+
+
+def _compile_function(
+    arguments: argparse.Namespace, function: mlir.Function, tile: tiles.ChipTile, accumulates: bool
+) -> None:
+    output = arguments.output
+    if arguments.harts is not None:
+        raise InputError(f"--harts is for a .elf; the function in {output} takes the number as an argument")
+    if arguments.runtime:
+        raise InputError(f"{output}: with --runtime the output's name must end in .elf")
+    name = _symbol(function, tile.target)
+    linked = program.link_dispatch(tile, accumulates, name)
+    outputs.write(linked, output, arguments.dump_dir, header(tile, name, accumulates, declares=True))
+    print(tile.name)
+
+
+def _compile_for_runtime(
+    arguments: argparse.Namespace, function: mlir.Function, tile: tiles.ChipTile, accumulates: bool
+) -> None:
+    text = header(tile, _symbol(function, tile.target), accumulates, declares=False)
+    linked = program.link_dispatch(tile, accumulates)
+    elf = program.for_runtime(tile.target, linked.object)
+    outputs.write_made(elf, linked, arguments.output, arguments.dump_dir, text)
+    print(f"{tile.name}, for the vendor's runtime")
+
+
+def _compile_bare_metal(
+    arguments: argparse.Namespace,
+    function: mlir.Function,
+    tile: tiles.ChipTile,
+    accumulates: bool,
+    workers: int,
+) -> None:
     known = dict(function.static_sizes)
     is_static = known.keys() >= {*function.lhs.axes, *function.rhs.axes}
     launch = Launch(tile, _sizes(known), accumulates, workers) if is_static else None
     linked = program.link_dispatch(tile, accumulates)
-    elf = program.executable(tile, linked.object, workers, launch.arguments if launch else ())
-    if arguments.dump_dir:
-        linked.dump(arguments.dump_dir, output.stem)
-    write_whole(output, elf)
+    elf = program.bare_metal(tile, linked.object, workers, launch.arguments if launch else ())
+    outputs.write_made(elf, linked, arguments.output, arguments.dump_dir)
     print(f"{tile.name}, on {workers} of the chip's harts")
     if launch:
-        print(launch.memory_map(), launch.emulator_command(str(output), static=True), sep="\n")
+        print(launch.memory_map(), emulator.command(launch, str(arguments.output), static=True), sep="\n")
 
 
 def run(arguments: argparse.Namespace, target: Target) -> None:
@@ -95,14 +139,19 @@ def run(arguments: argparse.Namespace, target: Target) -> None:
     }
     images = launch.images(matrices)
     linked = program.link_dispatch(tile, accumulates)
-    elf = program.executable(tile, linked.object, workers)
-    result, _ = launch.simulate(elf, images)
+    if arguments.runtime:
+        elf = program.for_runtime(target, linked.object)
+        result, _ = launch.simulate_runtime(elf, images, _shires(arguments))
+    else:
+        elf = program.bare_metal(tile, linked.object, workers)
+        result, _ = launch.simulate(elf, images)
     if folder := arguments.dump_dir:
         linked.dump(folder, arguments.file.stem)
         write_whole(folder / _PROGRAM, elf)
-        write_whole(folder / "emulate.sh", launch.emulator_command(_PROGRAM, static=False) + "\n")
         for name, content in images.items():
             write_whole(folder / f"{name}.bin", content)
+        if not arguments.runtime:
+            write_whole(folder / "emulate.sh", emulator.command(launch, _PROGRAM, static=False) + "\n")
     result = result.reshape([by_axis[axis] for axis in function.out.axes])
     tensor_files.deliver(result, function.out.element, arguments.output)
 
@@ -117,7 +166,7 @@ def explain(arguments: argparse.Namespace, target: Target) -> None:
     shares = math.ceil(m / tile.shape[0]) * math.ceil(n / tile.share_columns)
     print(f"tile: {tile.name}")
     print(f"why: {'--tile names it' if arguments.tile else 'it is the first'} among {ranking}, fastest first")
-    print(f"padded to: {'x'.join(map(str, launch.padded))}")
+    print(f"padded to: {'x'.join(map(str, launch.product.padded))}")
     print(f"shares: {shares} of {tile.shape[0]}x{tile.share_columns}")
     print(f"harts at work: {min(workers, shares)}")
-    print(launch.memory_map())
+    print(launch.memory_map(with_addresses=not arguments.runtime))

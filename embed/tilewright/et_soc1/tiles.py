@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.library import Tile, library_for
+from tilewright.library import Element, Tile, library_for
 from tilewright.machine.target import Target
 from tilewright.runtime.dtypes import dtype_of
 from tilewright.support.errors import InputError
 from tilewright.support.names import spelling
 
-LINE = 64  # bytes, of a cache
-MINIONS = 1024
+from .chip import LINE, MINIONS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,9 +21,13 @@ class ChipTile(Tile):
     uses_unit: bool
     interleaved_rows: int
 
-    def dtype(self, operand: str) -> np.dtype:
+    def element(self, operand: str) -> Element:
         """Of lhs, rhs or out."""
-        return dtype_of(getattr(library_for(self.target).products[self.types], operand))
+        element: Element = getattr(library_for(self.target).products[self.types], operand)
+        return element
+
+    def dtype(self, operand: str) -> np.dtype:
+        return dtype_of(self.element(operand))
 
     @property
     def label(self) -> str:
@@ -36,8 +39,12 @@ class ChipTile(Tile):
         return math.lcm(self.shape[1], LINE // self.dtype("out").itemsize)
 
     @property
+    def workers_in_a_minion(self) -> int:
+        return 1 if self.uses_unit else 2
+
+    @property
     def most_workers(self) -> int:
-        return MINIONS if self.uses_unit else 2 * MINIONS
+        return MINIONS * self.workers_in_a_minion
 
     def answers_to(self, wanted: str) -> bool:
         shapes = ["x".join(map(str, self.shape[:count])) for count in (2, 3)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .erratum import Write
 
-_JAL, _JALR = 0x6F, 0x67
+_JAL, _JALR, _SYSTEM = 0x6F, 0x67, 0x73
 _INTEGER_OPCODES = {0x03, 0x13, 0x17, 0x1B, 0x23, 0x33, 0x37, 0x3B, 0x63, _JALR, _JAL}
 _DOUBLE_PRECISION_COMPRESSED = {(0, 1), (0, 5), (2, 1), (2, 5)}  # quadrant, funct3
 
@@ -27,6 +27,7 @@ _FORMS: list[tuple[str, int, int, tuple[str, ...], Write | None]] = [
     ("fmadd.ps", 0x0600_707F, 0x705B, ("rs1", "rs2", "rs3"), Write.ARITHMETIC),
     ("mov.m.x", 0xFE00_0FFF, 0x5600_007B, (), None),  # to m0
     ("fence", 0x707F, 0x000F, (), None),
+    ("ecall", 0xFFFF_FFFF, 0x0000_0073, (), None),
     ("wfi", 0xFFFF_FFFF, 0x1050_0073, (), None),
     ("csrw", 0x307F, 0x1073, (), None),  # these two with their immediate forms
     ("csrs", 0x307F, 0x2073, (), None),
@@ -60,6 +61,11 @@ def is_jump(word: int) -> bool:
     if length(word) == 4:
         return word & 0x7F in (_JAL, _JALR)
     return word & 0xE003 == 0xA001 or word & 0xE07F == 0x8002
+
+
+def is_privileged(word: int) -> bool:
+    """Two bits give the lowest mode that may use a CSR, and the same two that of `wfi`, `mret` and so on."""
+    return word & 0x7F == _SYSTEM and field(word, 29, 28) != 0
 
 
 def decode(word: int) -> Instruction | None:

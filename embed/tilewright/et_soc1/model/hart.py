@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import unicorn
 from unicorn.riscv_const import UC_RISCV_REG_X0
 
-from tilewright.et_soc1.layout import STACKS
-from tilewright.et_soc1.tiles import LINE
+from tilewright.et_soc1.chip import LINE
 
-from .decode import Instruction, field
+from .decode import Instruction, field, is_privileged
 from .erratum import Erratum
 from .memory import Memory, Port, refuse_dirty
 from .ordering import WAIT_CACHE, WAIT_LOADS, WAIT_MULTIPLIES, WAIT_STORES
 from .report import Breach, Counts
+from .start import Start
 from .tensor import TensorUnit
 from .vector import VectorUnit
 
@@ -28,21 +28,36 @@ _CSRS = {
     0x87F: "tensor_store",
     0x89F: "evict_va",
     0x8D0: "validation0",
+    0xCD0: "hartid",
     0xF14: "mhartid",
 }
 _FLOAT_STATE = 0x6000
 _FAILURE = 0x50BA_D000
+_RETURN_FROM_KERNEL = 8
+_A0, _A1, _A2 = 10, 11, 12
+
+
+def _csr_name(instruction: Instruction) -> str:
+    number = instruction.word >> 20
+    return _CSRS.get(number, f"CSR {number:#x}")
 
 
 class Hart:
-    def __init__(self, identity: int, cpu: unicorn.Uc, memory: Memory, counts: Counts) -> None:
+    def __init__(self, identity: int, cpu: unicorn.Uc, memory: Memory, counts: Counts, start: Start) -> None:
         self.identity, self._cpu, self._counts = identity, cpu, counts
         self.port = Port(identity, memory)
         self.erratum = Erratum()
         self.halted = False
         self._vector = VectorUnit(self.port, counts)
         self._tensor = TensorUnit(self._vector.registers, self.port, counts)
-        self._csrs = {"mhartid": identity, "mstatus": 0, "mtvec": 0, "tensor_error": 0}
+        self._csrs = {"mhartid": identity, "hartid": identity, "mstatus": 0, "mtvec": 0, "tensor_error": 0}
+        self._stack, self._under_firmware = start.stack(identity), start.under_firmware
+        for register, value in start.registers(identity).items():
+            self._set_x(register, value)
+        if self._under_firmware:
+            self._csrs["mstatus"], self._vector.m0 = _FLOAT_STATE, 0xFF
+            self._tensor.control_cache(1)
+            self._tensor.control_cache(3)
 
     def _x(self, register: int) -> int:
         return int(self._cpu.reg_read(UC_RISCV_REG_X0 + register)) if register else 0
@@ -80,6 +95,13 @@ class Hart:
             case "mov.m.x":
                 self._require_float_state()
                 vector.m0 = (self._x(rs1) | instruction.rs2 << 3 | field(instruction.word, 14, 12)) & 0xFF
+            case _ if self._under_firmware and is_privileged(instruction.word):
+                what = _csr_name(instruction) if name in ("csrw", "csrs") else f"{instruction.word:#010x}"
+                raise Breach(
+                    "privileged instruction", f"{'wfi' if name == 'wfi' else what} traps in user mode"
+                )
+            case "ecall" if self._under_firmware:
+                self._return_to_firmware()
             case "csrw" | "csrs":
                 name = self._access_csr(instruction)
             case "fence":
@@ -90,9 +112,18 @@ class Hart:
                 raise Breach("unknown instruction", f"the model does not know {instruction.word:#010x}")
         self._counts.by_name[name] += len(group)
 
+    def _return_to_firmware(self) -> None:
+        call, status, abort = map(self._x, (_A0, _A1, _A2))
+        if call != _RETURN_FROM_KERNEL:
+            raise Breach("unknown instruction", f"the model does not know system call {call}")
+        if abort:
+            raise Breach("failure", f"the kernel aborts, with {abort} in a2")
+        if status >> 63:
+            raise Breach("failure", f"the kernel returns the status {status - 2**64}")
+        self.halted = True
+
     def _access_csr(self, instruction: Instruction) -> str:
-        number = instruction.word >> 20
-        name = _CSRS.get(number, f"CSR {number:#x}")
+        name = _csr_name(instruction)
         value = instruction.rs1 if field(instruction.word, 14, 14) else self._x(instruction.rs1)
         sets = instruction.name == "csrs"
         if sets or instruction.rd:
@@ -137,4 +168,6 @@ class Hart:
 
     def finish(self) -> None:
         self.port.ordering.finish()
-        refuse_dirty("the hart ends", {line for line in self.port.dirty if line not in STACKS})
+        # The firmware writes the caches back after a kernel.
+        if not self._under_firmware:
+            refuse_dirty("the hart ends", {line for line in self.port.dirty if line not in self._stack})

@@ -7,7 +7,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from tilewright.et_soc1.layout import RESET_ADDRESS
+from tilewright.et_soc1.chip import RESET_ADDRESS
 
 from .decode import Instruction, decode, is_jump, length
 from .report import Breach
@@ -16,14 +16,16 @@ _NOP = {2: b"\x01\x00", 4: b"\x13\x00\x00\x00"}
 
 
 class LoadedElf:
-    def __init__(self, elf: bytes) -> None:
-        self.image, code_size = _load(elf)
+    """With a `buffer`, as the vendor's `loadCode` copies it there. Without, as a reset finds it."""
+
+    def __init__(self, elf: bytes, buffer: int | None) -> None:
+        self.image, code_size, self.address, self.entry = _load(elf, buffer)
         self.instructions: dict[int, Instruction] = {}
         self.ordinals: dict[int, int] = {}  # address: the number of instructions before it
         self.after_jumps: set[int] = set()
         self.run_from = functools.cache(self._run_from)
-        address = RESET_ADDRESS
-        while (start := address - RESET_ADDRESS) < code_size:
+        address = self.address
+        while (start := address - self.address) < code_size:
             size = length(self.image[start])
             word = int.from_bytes(self.image[start : start + size], "little")
             self.ordinals[address] = len(self.ordinals)
@@ -54,16 +56,25 @@ def _independent(earlier: Instruction, later: Instruction) -> bool:
     return earlier.name == later.name == "fmadd.ps" and earlier.rd not in (later.rd, *later.reads)
 
 
-def _load(elf: bytes) -> tuple[bytearray, int]:
-    """The one segment, and the size of the code that it starts with."""
+def _load(elf: bytes, buffer: int | None) -> tuple[bytearray, int, int, int]:
+    """The one segment, the size of the code that it starts with, its address, and the entry point."""
     try:
         file = ELFFile(io.BytesIO(elf))
-        segments = list(file.iter_segments())
-        code = [section for section in file.iter_sections() if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
+        segments, sections = list(file.iter_segments()), list(file.iter_sections())
     except ELFError as error:
         raise Breach("ELF", str(error)) from None
-    if [(segment["p_type"], segment["p_paddr"]) for segment in segments] != [("PT_LOAD", RESET_ADDRESS)]:
-        raise Breach("ELF", f"it must have one segment, loaded at {RESET_ADDRESS:#x}")
-    if [section["sh_addr"] for section in code] != [RESET_ADDRESS]:
+    if [segment["p_type"] for segment in segments] != ["PT_LOAD"]:
+        raise Breach("ELF", "it must have one segment")
+    segment, linked_at = segments[0], segments[0]["p_paddr"]
+    code = [section for section in sections if section["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
+    if [section["sh_addr"] for section in code] != [linked_at]:
         raise Breach("ELF", "it must start with its one section of code")
-    return bytearray(segments[0].data().ljust(segments[0]["p_memsz"], b"\0")), code[0]["sh_size"]
+    if any(section["sh_type"] == "SHT_RELA" and section["sh_size"] for section in sections):
+        raise Breach("ELF", "it has relocations, and the model applies none")
+    image = bytearray(segment.data().ljust(segment["p_memsz"], b"\0"))
+    if buffer is not None:
+        address = buffer + segment["p_offset"]
+        return image, code[0]["sh_size"], address, address + file["e_entry"] - linked_at
+    if linked_at != RESET_ADDRESS:
+        raise Breach("ELF", f"its segment must be loaded at {RESET_ADDRESS:#x}")
+    return image, code[0]["sh_size"], RESET_ADDRESS, RESET_ADDRESS

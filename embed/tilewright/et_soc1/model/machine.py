@@ -5,46 +5,45 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import unicorn
-from unicorn.riscv_const import UC_RISCV_REG_PC
-
-from tilewright.et_soc1.layout import RESET_ADDRESS, STACKS, round_up
+from unicorn.riscv_const import UC_RISCV_REG_PC, UC_RISCV_REG_X0
 
 from .decode import length
 from .hart import Hart
 from .loaded_elf import LoadedElf
 from .memory import Memory
+from .pages import PAGE, map_regions
 from .report import Breach, Counts
+from .start import RESET, Start
 
-_PAGE = 4096
+INSTRUCTION_LIMIT = 10**7
+_GARBAGE = 0xA5  # in each byte of the registers and the stacks
 
 
 class Machine:
-    """One launch of `elf`, with `data` (address of a page: content) as the rest of its memory."""
+    """One launch of `elf`, with `data` (address: content) as the rest of its memory."""
 
-    def __init__(self, elf: bytes, data: Mapping[int, bytes]) -> None:
+    def __init__(self, elf: bytes, data: Mapping[int, bytes], start: Start = RESET) -> None:
         self.counts = Counts()
-        self._program = program = LoadedElf(elf)
-        self._memory = Memory()
+        self._start = start
+        self._program = program = LoadedElf(elf, start.code_buffer)
         self._cpu = cpu = unicorn.Uc(unicorn.UC_ARCH_RISCV, unicorn.UC_MODE_RISCV64)
-        for address, content in data.items():
-            self._map(address, len(content), content, unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
-        self._map(STACKS.start, len(STACKS), b"", unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE)
-        image = bytes(program.image)
-        self._map(RESET_ADDRESS, len(image), image, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
-        self._reset_state = cpu.context_save()
-
-    def _map(self, address: int, size: int, content: bytes, permissions: int) -> None:
-        if size:
-            pages = np.zeros(round_up(size, _PAGE), np.uint8)
-            pages[: len(content)] = np.frombuffer(content, np.uint8)
-            self._memory.regions[address] = pages[:size]
-            self._cpu.mem_map_ptr(address, len(pages), permissions, pages.ctypes.data)
+        contents = [(program.address, bytes(program.image)), *data.items(), *start.data.items()]
+        places = [range(address, address + len(content)) for address, content in contents]
+        self._stacks, *regions = map_regions(cpu, [start.stacks, *places])
+        self._memory = Memory(read_only=places[0])
+        for (address, content), region in zip(contents, regions, strict=True):
+            if content:
+                region[:] = np.frombuffer(content, np.uint8)
+                self._memory.regions[address] = region
+        for register in range(1, 32):
+            cpu.reg_write(UC_RISCV_REG_X0 + register, int.from_bytes([_GARBAGE] * 8, "little"))
+        self._first_state = cpu.context_save()
 
     def read(self, address: int, size: int) -> bytes:
         return self._memory.view(address, size).tobytes() if size else b""
 
-    def run(self, harts: Iterable[int], limit: int = 10**7) -> None:
-        """Run each hart until its `wfi`, or fail once it has executed `limit` instructions."""
+    def run(self, harts: Iterable[int], limit: int = INSTRUCTION_LIMIT) -> None:
+        """Run each hart to its end, or fail once it has executed `limit` instructions."""
         self._limit = limit
         # Ctrl-C on the way into a hook would be dropped, and the hook with it. It never hits another thread.
         with ThreadPoolExecutor(1) as thread:
@@ -73,16 +72,24 @@ class Machine:
             cpu.ctl_flush_tb()
 
     def _run_hart(self, identity: int) -> None:
-        self._hart = Hart(identity, self._cpu, self._memory, self.counts)
-        self._address = self._block_end = RESET_ADDRESS
+        self._cpu.context_restore(self._first_state)
+        self._hart = Hart(identity, self._cpu, self._memory, self.counts, self._start)
+        self._address = self._block_end = self._program.entry
         self._executed = 0  # instructions, to the end of the current block
-        self._cpu.context_restore(self._reset_state)
+        # Of all the stacks, a hart finds only its own, so that an overflow is a fault.
+        stack = self._start.stack(identity)
+        self._memory.regions[stack.start] = self._stacks[stack.start - self._start.stacks.start :][
+            : len(stack)
+        ]
+        self._memory.regions[stack.start][:] = _GARBAGE
         try:
-            self._cpu.emu_start(RESET_ADDRESS, 2**64 - _PAGE)
+            self._cpu.emu_start(self._program.entry, 2**64 - PAGE)
         except unicorn.UcError as error:
             self._address = int(self._cpu.reg_read(UC_RISCV_REG_PC))
             trapped = error.errno in (unicorn.UC_ERR_EXCEPTION, unicorn.UC_ERR_INSN_INVALID)
             raise Breach("unknown instruction" if trapped else "memory fault", str(error)) from None
+        finally:
+            del self._memory.regions[stack.start]
         self._hart.finish()
         self.counts.instructions += self._position(self._address) + 1
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewright.et_soc1.tiles import LINE
+from tilewright.et_soc1.chip import LINE
 
 from .ordering import Ordering
 from .report import Breach
@@ -19,7 +19,8 @@ class Memory:
     """Regions of bytes, and who has used each line. Harts run in turn, so order proves nothing:
     a line that one hart writes may not be used by another, earlier or later."""
 
-    def __init__(self) -> None:
+    def __init__(self, read_only: range) -> None:
+        self._read_only = read_only
         self.regions: dict[int, Bytes] = {}
         self._reader: dict[int, int] = {}
         self._writer: dict[int, int] = {}
@@ -29,7 +30,7 @@ class Memory:
         for start, content in self.regions.items():
             if start <= address and address + size <= start + len(content):
                 return content[address - start : address - start + size]
-        raise Breach("memory fault", f"the {size} bytes at {address:#x} lie outside the program and its data")
+        raise Breach("memory fault", f"the {size} bytes at {address:#x} lie outside the data and the stack")
 
     def record(self, hart: int, lines: Iterable[int], writing: bool) -> None:
         for line in lines:
@@ -38,6 +39,8 @@ class Memory:
             if (writer := self._writer.get(line, hart)) != hart:
                 raise Breach("cache lines", f"line {line:#x} is also written by hart {writer}")
             if writing:
+                if line in self._read_only:
+                    raise Breach("memory fault", f"line {line:#x} is written, and holds the program")
                 if self._reader.get(line, hart) != hart:
                     raise Breach("cache lines", f"line {line:#x} is written here and read by another hart")
                 self._writer[line] = hart

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilewright.et_soc1.tiles import LINE
+from tilewright.et_soc1.chip import LINE
 
 from .arithmetic import NEGATIVE_ZERO, Bits, add_to_nearest, add_toward_zero, widen, widen_halves
 from .decode import field

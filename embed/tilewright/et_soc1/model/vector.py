@@ -14,12 +14,13 @@ from .report import Counts
 _LANES = [np.array([mask >> lane & 1 for lane in range(8)], bool) for mask in range(256)]
 _ACCESSES = [[(0, 8)] if lanes.all() else [(lane, 1) for lane in range(8) if lanes[lane]] for lanes in _LANES]
 _SCALAR = ("flw", "fsw", "fmv.w.x", "fmadd.s")  # they use lane 0, and zero the others of their result
+_GARBAGE = 0x7FBA_DBAD  # a NaN, so that a sum which nobody has cleared shows
 
 
 class VectorUnit:
     def __init__(self, port: Port, counts: Counts) -> None:
         self._port, self._counts = port, counts
-        self.registers = np.zeros((32, 8), np.uint32)
+        self.registers = np.full((32, 8), _GARBAGE, np.uint32)
         self.m0 = 0
 
     def _mask(self, name: str) -> int:
