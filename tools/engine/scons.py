@@ -1,15 +1,13 @@
 """Runs a graph of steps with SCons."""
 
 import atexit
-import fcntl
 import functools
 import os
 import shlex
-import shutil
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,7 +19,7 @@ from tools.errors import BuildError
 from tools.paths import BUILD_COMMAND, INSTALLED, PACKAGE_DATA, shown
 from tools.spec import repeats
 
-from . import labels, rendering, store, urls, verdicts
+from . import labels, out_folder, store, urls, verdicts
 from .cache import key_of
 from .graph import Graph, Library, Step
 from .journal import SETTINGS, Journal
@@ -55,37 +53,6 @@ def _say(verb: str, label: str, *details: str) -> None:
     if not Script.GetOption("silent"):
         # One write, so that the lines of two jobs do not mix.
         sys.stdout.write("\n         ".join([f"{verb:8} {label}", *details]) + "\n")
-
-
-def _take_turn(out: Path) -> None:
-    """Wait for any other build in the same folder. The lock lasts as long as this process."""
-    out.mkdir(parents=True, exist_ok=True)
-    fcntl.flock(os.open(out / ".lock", os.O_CREAT | os.O_RDWR, 0o666), fcntl.LOCK_EX)
-
-
-def _refuse_foreign_folders(options: Options) -> None:
-    """A build deletes what it does not know in a library's folder, so that must be one that a build made."""
-    for arch in options.architectures:
-        if not rendering.memory_of(arch, options.out).exists():
-            for name in options.catalog.libraries(arch).values():
-                if any((options.out / name).glob("*")):
-                    fix = "empty it, or choose another out="
-                    raise BuildError(f"{shown(options.out / name)}: holds files that no build made; {fix}")
-
-
-def _remove_stale(graph: Graph, options: Options) -> None:
-    """Delete what earlier builds made and this one would not."""
-    for library in graph.libraries:
-        for path in filter(Path.is_file, set(library.folder.rglob("*")) - graph.steps.keys()):
-            (library.folder / MANIFEST).unlink(missing_ok=True)
-            path.unlink()
-    built = {library.folder.name for library in graph.libraries}
-    others = set(options.catalog.architectures) - set(options.architectures)
-    for root in [options.out, PACKAGE_DATA] if options.embeds else [options.out]:
-        for folder in [pieces.parent for pieces in root.glob("*/pieces")]:
-            ours = (folder / "tilewright.h").exists()
-            if ours and folder.name not in built and folder.name.partition("-")[0] not in others:
-                shutil.rmtree(folder)
 
 
 @functools.cache
@@ -167,14 +134,6 @@ def _report(checks: list[Step], options: Options) -> None:
         raise BuildError("not every tile passed")
 
 
-def _mark_as_begun(graph: Graph, goals: Iterable[list[Step]]) -> None:
-    """The package takes a folder with no manifest for an unfinished library, and does not use its own."""
-    wanted = {step.output for steps in goals for step in steps}
-    for library in graph.libraries:
-        if not wanted or library.folder / MANIFEST in wanted:
-            library.folder.mkdir(exist_ok=True)
-
-
 def _say_how_to_use(graph: Graph) -> None:
     finished = [library.folder.name for library in graph.libraries if (library.folder / MANIFEST).exists()]
     if finished and not Script.Main.exit_status:
@@ -185,17 +144,17 @@ def _say_how_to_use(graph: Graph) -> None:
 def build(graph: Graph, options: Options) -> None:
     goals = {label: graph.find(label) for label in options.labels}
     checks = _checks_asked_for(graph, options)
-    _refuse_foreign_folders(options)
+    out_folder.refuse_foreign_folders(options)
     if options.specs and not Script.GetOption("silent"):
         notes = repeats.notes(options.catalog, options.architectures, options.catalog.specs)
         sys.stderr.writelines(f"{note}\n" for note in (*repeats.notes_on_names(options.catalog), *notes))
     if not (Script.GetOption("no_exec") or Script.GetOption("question")):
-        _take_turn(options.out)
-        _remove_stale(graph, options)
+        out_folder.take_turn(options.out)
+        out_folder.remove_stale(graph, options)
         for path, content in graph.rendered_texts.items():
             store.write(path, content)
         if not Script.GetOption("clean"):
-            _mark_as_begun(graph, goals.values())
+            out_folder.mark_as_begun(graph, goals.values())
             if INSTALLED and not Script.GetOption("silent"):
                 atexit.register(_say_how_to_use, graph)
     Script.SetOption("hash_format", "sha256")
