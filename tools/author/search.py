@@ -83,7 +83,10 @@ def run(isa: str, types: str, output: Path, given: Mapping[str, str]) -> None:
     built = library_for(host).tiles_of(types, OP)
     tiles = [tile for tile in built if tile.isa == isa and tile.shape in shapes]
     print(f"{len(tiles)} shapes of {isa} {types} on {host.cpu}, one thread, operands in L1")
-    best = _best(tiles)
+    try:
+        best = _best(tiles)
+    except RuntimeError as wrong_result:
+        raise BuildError(f"--isa: {wrong_result}; correct its atom in {group.isa.origin}") from None
     if place := _listed(catalog, output.resolve(), arch, group).get(best):
         print(f"The best is {best}, which {place} lists already.")
         return

@@ -15,7 +15,7 @@ from tools.errors import BuildError
 from . import bitcode, workers
 
 _INLINE_ASSEMBLY = re.compile(r'\basm (?:\w+ )*"[^"]')
-_TARGET_INTRINSIC = re.compile(r"@llvm\.(?:aarch64|arm|riscv|wasm|x86)\.")
+_TARGET_INTRINSIC = re.compile(r"@llvm\.(?:aarch64|arm|hexagon|loongarch|mips|ppc|riscv|s390|ve|wasm|x86)\.")
 
 
 class Machine(NamedTuple):

@@ -32,7 +32,9 @@ def _longer(tile: Tile) -> Iterator[Tile]:
     """The same grid on CPUs that promise longer vectors, so that a caller can be told to fill them."""
     isa, atom = tile.isa, tile.atom
     for feature, bits in isa.options.get("longer", {}).items():
-        times = bits // isa.vector_bits
+        # A set may extend one of shorter vectors, and so inherit lengths that it has already.
+        if (times := bits // isa.vector_bits) < 2:
+            continue
         yield replace(
             tile,
             isa=replace(isa, features=(*isa.features, feature)),
