@@ -150,6 +150,28 @@ def test_a_fault_in_an_encoding_is_named_too(tmp_path, old, new, expected):
         next(tile_sources(group)).render()
 
 
+def tiles_of_own_set(folder, arch, isa, shape):
+    (folder / "arch" / arch).mkdir(parents=True)
+    (folder / "arch" / arch / "mine.yaml").write_text(isa)
+    (folder / "a.yaml").write_text(
+        f"{{op: mmt4d, arch: {arch}, isa: mine, types: f32f32f32, tiles: {shape}}}"
+    )
+    project = Catalog([folder]).project(arch, ["f32f32f32"], ["mine"])
+    return project, next(tile_sources(project.groups[-1])).tiles
+
+
+def test_a_tile_that_needs_a_feature_of_one_abi_is_not_selected_without_it(tmp_path):
+    isa = "{features: [f], vector_bits: 32, registers: 32, atoms: [{types: f32f32f32, shape: 1x1x1}]}"
+    project, tiles = tiles_of_own_set(tmp_path, "riscv_32", isa, "2x2x1")
+    assert project.tile_mask(tiles[0]) & ~project.cpu_mask(specs.tree().architectures["riscv_32"]["cpu_data"])
+
+
+def test_a_set_of_long_vectors_derives_no_tile_for_shorter_ones(tmp_path):
+    isa = "{extends: v, kind: scalable, vector_bits: 512, atoms: [{types: f32f32f32, shape: 1x16x1}]}"
+    _, tiles = tiles_of_own_set(tmp_path, "riscv_64", isa, "1x16x1")
+    assert {tile.shape.n for tile in tiles} == {16, 32}
+
+
 def test_a_lhs_of_4_bits_has_packed_tiles_and_no_kernel(tmp_path):
     (tmp_path / "arch/x86_64").mkdir(parents=True)
     (tmp_path / "types.yaml").write_text("products: {s4s8s32: {code: 0xf0, query: 0xf0}}")

@@ -1,4 +1,4 @@
-"""LLVM's CPUs and features for an architecture, read from the pinned toolchain.
+"""An architecture's target.json: its arch.yaml, checked against LLVM's CPUs and features, and with those.
 
 LLVM has no call that says what a feature implies. Zig's standard library holds that table, generated from
 the same release of LLVM as the toolchain's clang.

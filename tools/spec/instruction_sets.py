@@ -50,14 +50,27 @@ def read(lineage: Sequence[Document], arch: str | None, name: str, products: Ite
     return isa
 
 
-def cpu_data(of_architecture: Mapping[str, int], documents: Iterable[Document]) -> dict[str, int]:
-    """The bit of each feature, with those that the instruction sets add."""
-    bits = dict(of_architecture)
+def _of_abis(facts: Mapping[str, Any]) -> list[set[str]]:
+    return [set(abi["features"]) for abi in facts["abis"].values()]
+
+
+def _free_bit(bits: Mapping[str, int]) -> int | None:
+    return max(set(range(64)) - set(bits.values()), default=None)
+
+
+def cpu_data(facts: Mapping[str, Any], documents: Sequence[Document]) -> dict[str, int]:
+    """The bit of each feature: those of arch.yaml's `facts`, and those that the instruction sets add."""
+    bits = dict(facts["cpu_data"])
     for document in documents:
         for feature, bit in document.value.get("cpu_data", {}).items():
             if taken := next((other for other in bits if (other == feature) != (bits[other] == bit)), None):
                 raise document.error(("cpu_data", feature), f"{taken} has bit {bits[taken]}; use a free one")
             bits[feature] = bit
+    # The libraries of all ABIs have the same tiles, so a feature of only some must be tested for.
+    of_some_abis = set.union(*_of_abis(facts)) - set.intersection(*_of_abis(facts))
+    for feature in sorted({feature for each in documents for feature in each.value.get("features", ())}):
+        if feature in of_some_abis and (free := _free_bit(bits)) is not None:
+            bits.setdefault(feature, free)
     return bits
 
 
@@ -69,14 +82,13 @@ def check_features(
     `describe` gives the architecture's target.json, which takes long and is seldom needed.
     """
     needed = {feature: document for document in lineage for feature in document.value.get("features", ())}
-    of_abis = [set(abi["features"]) for abi in facts["abis"].values()]
-    known = set(facts["cpu_data"]).union(*of_abis)
+    always = set.intersection(*_of_abis(facts))
+    known = always.union(facts["cpu_data"])
     if known.issuperset(needed):
         return
-    target, assured = describe(), known.intersection(needed) | set.intersection(*of_abis)
+    target, assured = describe(), known.intersection(needed) | always
     for feature, document in needed.items():
         document.choose(["features"], feature, target["implies"], f"a feature of {target['name']}")
         if feature not in known and not any(feature in target["implies"][other] for other in assured):
-            free = max(set(range(64)) - set(facts["cpu_data"].values()), default=63)
-            fix = f"add `cpu_data: {{{feature}: {free}}}`"
+            fix = f"add `cpu_data: {{{feature}: {_free_bit(facts['cpu_data']) or 0}}}`"
             raise document.error(["features"], f"{feature} has no bit in cpu_data; {fix}")

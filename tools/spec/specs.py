@@ -210,7 +210,7 @@ class Catalog:
         cpus.check_triple(own)
         return {
             **cpus.with_defaults(own.value),
-            "cpu_data": instruction_sets.cpu_data(own.value["cpu_data"], sets),
+            "cpu_data": instruction_sets.cpu_data(own.value, sets),
             "cores": cores.read(described, own.value.get("fills_l1_with")),
             "is_outside": self.is_outside(arch),
         }
