@@ -1,7 +1,7 @@
 """Kernels over block-quantised weights: grids of atoms whose sums are scaled as they go down the depth.
 
 A tile is written once, for any format. The format is a constant, which folds when the tile is linked.
-docs/quantized.md has the layout, and the atoms' keys `centred`, `widen` and `widen_pairs`.
+docs/quantized.md has the layout, and docs/atoms.md the atoms' keys `centred`, `widen` and `widen_pairs`.
 """
 
 import re
