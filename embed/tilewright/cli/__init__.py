@@ -71,7 +71,7 @@ def _import_for_good(command: str) -> None:
         gc.enable()
 
 
-def reports_aside(arguments: argparse.Namespace) -> AbstractContextManager[object]:
+def _reports_aside(arguments: argparse.Namespace) -> AbstractContextManager[object]:
     """Keeps what a command prints out of a file that it writes to standard output."""
     paths = (value for value in vars(arguments).values() if isinstance(value, Path))
     is_taken = any(files.descriptor_named(path) == files.STANDARD_OUTPUT for path in paths)
@@ -95,7 +95,7 @@ def _dispatch(words: Sequence[str]) -> int:
     if arguments.command is None:
         parser.print_help(sys.stderr)
         return 2
-    with reports_aside(arguments):
+    with _reports_aside(arguments):
         status = arguments.run_command(arguments) or 0
     sys.stdout.flush()
     return status

@@ -2,10 +2,10 @@
 
 import argparse
 import importlib
+from collections.abc import Callable
 
 from tilewright.bench import matmul
-
-from . import reports_aside
+from tilewright.support.errors import InputError
 
 SUITES: dict[str, str] = {
     # The name of a module with `add_arguments(parser)` and `run(arguments)`, and what it measures.
@@ -31,24 +31,26 @@ SUITES: dict[str, str] = {
 }
 
 
+def subcommands() -> dict[str, str]:
+    return SUITES
+
+
+def add_subcommand(parser: argparse.ArgumentParser, name: str) -> Callable[[argparse.Namespace], None]:
+    suite = importlib.import_module(f"tilewright.bench.{name}")
+    parser.description = SUITES[name]
+    suite.add_arguments(parser)
+    return suite.run  # type: ignore[no-any-return]
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    parser.epilog = "other suites:\n" + "\n".join(f"  {name:10} {text}" for name, text in SUITES.items())
+    listed = (f"  {name:10} {text}" for name, text in SUITES.items())
+    parser.epilog = "\n".join(["other suites (see tilewright bench SUITE --help):", *listed])
     matmul.add_arguments(parser)
     parser.add_argument("suite", nargs="?", choices=SUITES, metavar="SUITE", help="run this suite instead")
-    parser.add_argument("options", nargs=argparse.REMAINDER, help="see tilewright bench SUITE --help")
-    parser.set_defaults(parser_class=type(parser))
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.suite is None:
-        matmul.run(arguments)
-        return
-    suite = importlib.import_module(f"tilewright.bench.{arguments.suite}")
-    parser = arguments.parser_class(
-        prog=f"tilewright bench {arguments.suite}", description=SUITES[arguments.suite]
-    )
-    suite.add_arguments(parser)
-    options = parser.parse_args(arguments.options)
-    with reports_aside(options):
-        suite.run(options)
+    if arguments.suite:
+        raise InputError(f"name the suite before its options: tilewright bench {arguments.suite} OPTIONS")
+    matmul.run(arguments)
