@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tilewright.bench import blas, compiled_calls, instructions, layers, matmul, peers, summary
+from tilewright.bench.contest import WrongResultError
 from tilewright.bench.summary import FUSED, IN_F32, MEMORY, OURS, PEAK, UNPACKED, Result
 from tilewright.bench.work import Work
 from tilewright.cli import main
@@ -47,7 +48,7 @@ def test_a_wrong_peer_does_not_count_and_a_wrong_result_of_ours_stops_the_run(mo
     result = matmul.measure(Case("given", 70, 8, 8), {"lazy": lazy_peer}, {}, 1, 0)
     assert (list(result.inexact), result.peers, result.ratio()) == (["lazy"], [], None)
     monkeypatch.setattr(matmul, "matmul", lambda *_, **__: None)
-    with pytest.raises(AssertionError, match="our result is wrong"):
+    with pytest.raises(WrongResultError, match="Tilewright gave a wrong result for 70x8x8"):
         matmul.measure(Case("given", 70, 8, 8), {}, {}, 1, 0)
 
 
@@ -158,7 +159,9 @@ def test_every_layer_is_right_where_no_sum_can_saturate(every_peer):
     [
         ("--shape 8x8", "write MxNxK"),
         ("--peer nobody", "the installed peers are NumPy"),
-        ("--threads 0", "1 or more"),
+        ("--threads 0", "use 1 to 1024"),
+        ("--threads 1025", "use 1 to 1024"),
+        ("--threads 2 cliffs", "name the suite before its options"),
         ("--types f32", "use one of f32f32f32"),
         ("--chart chart.gif", "must end in .svg or .png"),
         ("--json /no/such/folder/r.json", "/no/such/folder"),

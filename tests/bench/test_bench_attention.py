@@ -31,8 +31,8 @@ def test_every_shape_has_its_line(capsys):
     assert [row.endswith("%") for row in rows] == [False, False, True]
 
 
-def test_a_wrong_result_is_caught(monkeypatch):
+def test_a_wrong_result_is_caught(capsys, monkeypatch):
     right = attention.attention
     monkeypatch.setattr(attention, "attention", lambda *given, causal, **rest: right(*given, **rest))
-    with pytest.raises(RuntimeError, match="Tilewright gave a wrong result for 2x64x64x16 causal"):
-        main(["bench", "attention", "--seconds", "0"])
+    assert main(["bench", "attention", "--seconds", "0"]) == 1
+    assert "Tilewright gave a wrong result for 2x64x64x16 causal" in capsys.readouterr().err

@@ -5,6 +5,7 @@ import pytest
 
 from compiled import command
 from tilewright.bench import conv, conv_peers
+from tilewright.bench.contest import WrongResultError
 from tilewright.bench.conv_peers import Layer, Way, Work
 
 
@@ -25,5 +26,5 @@ def test_every_way_of_every_peer_is_checked_and_timed(capsys, monkeypatch):
 
 def test_a_wrong_result_is_not_timed():
     work = Work(Layer(5, 4, 4, 3), threads=1)
-    with pytest.raises(AssertionError, match="the result of zeros is wrong"):
+    with pytest.raises(WrongResultError, match="zeros gave a wrong result"):
         conv.race(work, {"zeros": lambda work: [Way(lambda: np.zeros_like(work.output()))]}, 0.001)

@@ -4,6 +4,7 @@ import pytest
 
 from compiled import command
 from tilewright.bench import conv, depthwise, depthwise_int8
+from tilewright.bench.contest import WrongResultError
 from tilewright.bench.conv_peers import Way
 
 pytestmark = pytest.mark.slow
@@ -26,5 +27,5 @@ def test_a_result_that_is_two_codes_off_is_not_timed():
     result = way.run().astype(int)
     assert work.agrees(Way(lambda: result)) and len(set(result.flat)) == 256
     result[0, 3, 3, 500] += 2 if result[0, 3, 3, 500] < 0 else -2
-    with pytest.raises(AssertionError, match="the result of spoilt is wrong"):
+    with pytest.raises(WrongResultError, match="spoilt gave a wrong result"):
         conv.race(work, {"spoilt": lambda _: [Way(lambda: result)]}, 0)

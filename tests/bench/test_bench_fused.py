@@ -4,6 +4,7 @@ import pytest
 
 from compiled import command
 from tilewright.bench import fused
+from tilewright.bench.contest import WrongResultError
 
 pytestmark = pytest.mark.slow
 
@@ -23,5 +24,5 @@ def test_each_layer_is_checked_and_timed_beside_the_peers(capsys, monkeypatch):
 def test_a_wrong_result_is_not_timed(monkeypatch):
     layer = fused.Layer.random(fused.GELU, 8, 16, 8)
     monkeypatch.setitem(fused.PEERS, "zeros", ("numpy", lambda layer: [lambda: layer.out.fill(0)]))
-    with pytest.raises(RuntimeError, match="zeros gave a wrong result for 8x16x8"):
+    with pytest.raises(WrongResultError, match="zeros gave a wrong result for 8x16x8"):
         fused.row(layer, ["zeros"], 0.01)

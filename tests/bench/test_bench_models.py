@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from compiled import command
+from tilewright.bench.contest import WrongResultError
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +70,7 @@ def test_a_wrong_result_is_not_timed(suite):
     def slightly_off(network, threads):
         yield "scaled", lambda: [1.01 * network.module(*each).detach() for each in network.inputs]
 
-    with pytest.raises(AssertionError, match="the result of off is wrong"):
+    with pytest.raises(WrongResultError, match="off gave a wrong result"):
         suite.race(network, {"off": slightly_off}, threads=1, seconds=0)
 
 

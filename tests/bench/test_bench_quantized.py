@@ -46,8 +46,8 @@ def test_the_faster_of_ggmls_buffers_is_the_peer(peer, capsys, monkeypatch):
 def test_a_wrong_result_is_never_reported(peer, capsys, monkeypatch):
     real = ggml.Layer
     monkeypatch.setattr(ggml, "Layer", lambda stack, rows, *rest: real(stack, np.roll(rows, 1, 0), *rest))
-    with pytest.raises(RuntimeError, match=r"ggml \(plain\) gave a wrong result for 2x64x64 in Q4_0"):
-        command(capsys, *QUICK, "--shape", "2x64x64", "--formats", "Q4_0", "--threads", "2")
+    status, _, err = command(capsys, *QUICK, "--shape", "2x64x64", "--formats", "Q4_0", "--threads", "2")
+    assert status == 1 and "ggml (plain) gave a wrong result for 2x64x64 in Q4_0" in err
 
 
 def test_only_the_memory_limit_excuses_a_low_ratio():

@@ -32,10 +32,10 @@ def test_a_description_selects_its_case(capsys):
     assert "no case has that" in capsys.readouterr().err
 
 
-def test_a_wrong_result_stops_the_run(monkeypatch):
+def test_a_wrong_result_stops_the_run(capsys, monkeypatch):
     monkeypatch.setattr(cliffs, "matmul", lambda a, b, **_: a @ b)
-    with pytest.raises(AssertionError, match="Tilewright's result is wrong"):
-        main(["bench", "cliffs", "--only", "known A.T @ v with a bias"])
+    assert main(["bench", "cliffs", "--only", "known A.T @ v with a bias"]) == 1
+    assert "Tilewright gave a wrong result for known A.T" in capsys.readouterr().err
 
 
 def test_types_that_numpy_is_slow_at_stay_out_of_the_mean():

@@ -6,6 +6,7 @@ import pytest
 
 from compiled import command
 from tilewright.bench import front_ends
+from tilewright.bench.contest import WrongResultError
 from tilewright.ops.dense import cases
 
 
@@ -21,5 +22,5 @@ def test_each_installed_front_end_is_timed(capsys, monkeypatch):
 
 def test_a_wrong_result_is_not_timed():
     work = front_ends.work_for(cases.parse("given", "4x5x6"))
-    with pytest.raises(ValueError, match="zeros gave a wrong product for 4x5x6"):
+    with pytest.raises(WrongResultError, match="zeros gave a wrong result for 4x5x6"):
         front_ends.speeds(work, {"zeros": [lambda: work.out.fill(0)]})

@@ -19,6 +19,8 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
+from . import options
+from .contest import require_right
 from .summary import MEMORY, OURS
 from .work import STREAMS, Way, empty
 
@@ -83,7 +85,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--group", action="append", choices=GROUPS, help="only these shapes (default: all)")
     add("--depth", type=int, action="append", help="only the shapes of this depth")
     add("--type", choices=_TYPES, default="f32", help="(default: %(default)s)")
-    add("--threads", type=int, default=1, help="(default: 1)")
+    options.add_threads(parser)
     add("--seconds", type=float, default=0.1, help="for each contender and shape (default: %(default)s)")
 
 
@@ -124,8 +126,8 @@ def _check(case: Case, operands: list[Array], results: dict[str, Array], toleran
     expected = np.einsum("hgqk,hkd->hgqd", weights / weights.sum(-1, keepdims=True), v)
     for name, result in results.items():
         found = result.reshape(q.shape)[:, checked].reshape(expected.shape)
-        if np.isnan(result).any() or np.abs(found - expected).max() > tolerance * np.abs(expected).max():
-            raise RuntimeError(f"{name} gave a wrong result for {case.name}")
+        is_close = np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
+        require_right(is_close and not np.isnan(result).any(), name, case.name)
 
 
 def _measure(case: Case, element: str, threads: int, seconds: float) -> Result:
@@ -163,9 +165,7 @@ def _rows(results: list[Result]) -> Iterator[list[object]]:
 def run(arguments: argparse.Namespace) -> None:
     import torch
 
-    threads = arguments.threads
-    if not 1 <= threads <= 1024:
-        raise InputError("--threads must be from 1 to 1024")
+    threads = options.threads(arguments)
     check_seconds(arguments.seconds)
     groups = {
         name: cases

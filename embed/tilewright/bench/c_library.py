@@ -21,7 +21,8 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
-from . import blas, work
+from . import blas, options, work
+from .contest import require_right
 
 
 def _struct(name: str, **members: Any) -> Any:
@@ -118,23 +119,20 @@ def _contenders(
     for name, call in calls.items():
         out.fill(0)
         call()
-        if not np.allclose(out, expected, atol=1e-6 * case.k):
-            raise InputError(f"{name} gave a wrong product for {case}")
+        require_right(np.allclose(out, expected, atol=1e-6 * case.k), name, case)
     return calls
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="from tilewright export --for c")
-    parser.add_argument(
-        "--threads", type=int, default=1, choices=range(1, 1025), metavar="N", help="by default 1"
-    )
+    options.add_threads(parser)
     parser.add_argument("--epilogue", action="store_true", help="with a bias and ReLU")
     cases.add_arguments(parser, ["classic"])
 
 
 def run(arguments: argparse.Namespace) -> None:
-    library, rows = load(arguments.folder), list[list[Any]]()
-    library.tw_set_threads(threads := arguments.threads)
+    threads, library, rows = options.threads(arguments), load(arguments.folder), list[list[Any]]()
+    library.tw_set_threads(threads)
     for case in cases.chosen(arguments):
         calls = _contenders(library, case, threads, arguments.epilogue)
         seconds = take_turns(calls, seconds=arguments.seconds, threaded=threads > 1)

@@ -15,8 +15,9 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
-from . import awkward, instructions
+from . import awkward, instructions, options
 from .awkward import BLAS_TYPES, DTYPES, Case
+from .contest import require_right
 
 # A lower ratio is a cliff.
 _CLIFF = 0.8
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--only", action="append", metavar="TEXT", help="the cases with this text in their description")
     add("--seed", type=int, default=0, help="another seed draws other cases (default: 0)")
-    add("--threads", type=int, default=1, help="(default: 1)")
+    options.add_threads(parser)
 
 
 def _contenders(case: Case, threads: int) -> dict[str, Callable[[], Array]]:
@@ -55,8 +56,7 @@ def _contenders(case: Case, threads: int) -> dict[str, Callable[[], Array]]:
         if out is not None:
             out.fill(99)
         result = call()
-        if not np.array_equal(result if out is None else out, exact.astype(dtype)):
-            raise AssertionError(f"{case}: {name}'s result is wrong")
+        require_right(np.array_equal(result if out is None else out, exact.astype(dtype)), name, case)
     return calls
 
 
@@ -74,9 +74,7 @@ def summary(ratios: Mapping[Case, float]) -> Iterator[tuple[str, int, float, flo
 
 
 def run(arguments: argparse.Namespace) -> None:
-    threads, texts = arguments.threads, arguments.only or [""]
-    if threads < 1:
-        raise InputError(f"--threads {threads}: use 1 or more")
+    threads, texts = options.threads(arguments), arguments.only or [""]
     cases = [case for case in awkward.suite(arguments.seed) if any(text in str(case) for text in texts)]
     if not cases:
         raise InputError(f"--only {texts[0]}: no case has that in its description; try `known` or `f64`")

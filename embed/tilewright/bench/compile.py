@@ -25,6 +25,8 @@ from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
 from . import iree
+from .contest import require_right
+from .summary import OURS
 
 _FUNCTION = "matmul_dynamic"
 # MLIR's names and NumPy's, of the operands and of the result.
@@ -113,8 +115,9 @@ def _code_speeds(types: str, sizes: Sequence[int]) -> Iterator[list[object]]:
         ours, static = _our_call(program, lhs, rhs, acc), iree.stock_matmul(lhs, rhs)
         dynamic = [iree.load(compiled, _FUNCTION, inputs) for compiled in theirs]
         expected = lhs.astype(np.float32) @ rhs.astype(np.float32) + acc
-        for found in (ours(), static().to_host() + acc, *(call().to_host() for call in dynamic)):
-            np.testing.assert_array_equal(found, expected)
+        require_right(np.array_equal(ours(), expected), OURS, f"{types} {size}")
+        for found in (static().to_host() + acc, *(call().to_host() for call in dynamic)):
+            require_right(np.array_equal(found, expected), "IREE", f"{types} {size}")
         seconds = take_turns(dict(enumerate([ours, *dynamic, static])))
         our_speed, *speeds = (2e-9 * size**3 / each for each in seconds.values())
         yield [f"{types} {size}", our_speed, *speeds, our_speed / max(speeds[:-1]), our_speed / max(speeds)]

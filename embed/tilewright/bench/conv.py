@@ -5,24 +5,21 @@ import functools
 import json
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import TypeVar
 
 from tqdm import tqdm
 
 from tilewright.compiler import outputs
 from tilewright.ops.conv2d.call import conv2d
 from tilewright.ops.conv2d.packed_filter import pack_filter
+from tilewright.ops.dense.cases import check_seconds
 from tilewright.support.errors import InputError
 from tilewright.support.files import write_whole
 from tilewright.support.report import table
-from tilewright.support.timing import take_turns
 
-from . import conv_peers
+from . import conv_peers, options
+from .contest import best_times, require_right
 from .conv_peers import Layer, Peer, Way, Work
 from .summary import OURS
-
-Ways = TypeVar("Ways")
 
 
 def _resnet_50() -> Iterator[Layer]:
@@ -47,9 +44,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--only", default="", metavar="TEXT", help="the layers whose names have this, such as 3x3")
     add("--peer", action="append", help="only these peers")
-    add("--threads", type=int, default=1, help="(default: 1)")
+    options.add_threads(parser)
     add("--seconds", type=float, default=0.15, help="for each way to run a layer (default: %(default)s)")
-    add("--json", type=Path, metavar="FILE", help="write the results")
+    options.add_json(parser)
 
 
 def ours(work: Work) -> Iterator[Way]:
@@ -71,24 +68,11 @@ def ours(work: Work) -> Iterator[Way]:
 
 def race(work: Work, contenders: Mapping[str, Peer], seconds: float) -> dict[str, float]:
     """The GFLOP/s of each one's best way."""
-    ways = {(name, number): way for name in contenders for number, way in enumerate(contenders[name](work))}
-    for (name, _), way in ways.items():
-        if not work.agrees(way):
-            raise AssertionError(f"{work.layer}: the result of {name} is wrong")
-    times = take_turns(
-        {key: way.run for key, way in ways.items()}, seconds=seconds, threaded=work.threads > 1
-    )
-    best = {name: min(time for key, time in times.items() if key[0] == name) for name, _ in times}
+    ways = {name: [*contender(work)] for name, contender in contenders.items()}
+    for name in ways:
+        require_right(all(map(work.agrees, ways[name])), name, work.layer)
+    best = best_times({name: [way.run for way in ways[name]] for name in ways}, seconds, work.threads > 1)
     return {name: work.layer.operations / time / 1e9 for name, time in best.items()}
-
-
-def chosen_peers(names: list[str] | None, installed: Mapping[str, Ways]) -> dict[str, Ways]:
-    wanted = {name.lower() for name in names or installed}
-    if not installed or wanted - set(map(str.lower, installed)):
-        raise InputError(
-            f"the installed peers are: {', '.join(installed) or 'none'}; the `peers` extra has all"
-        )
-    return {name: peer for name, peer in installed.items() if name.lower() in wanted}
 
 
 def compare(
@@ -100,11 +84,11 @@ def compare(
     layers = [layer for layer in every_layer if arguments.only in str(layer)]
     if not layers:
         raise InputError(f"no layer's name has {arguments.only!r}; one is {str(every_layer[0])!r}")
-    if arguments.threads < 1 or not 0 <= arguments.seconds < 3600:
-        raise InputError("--threads must be 1 or more, and --seconds from 0 up to an hour")
+    check_seconds(arguments.seconds)
     if arguments.json:
         outputs.check_place(arguments.json)
-    peers = chosen_peers(arguments.peer, conv_peers.installed())
+    installed = conv_peers.installed()
+    peers = {name: installed[name] for name in options.chosen_peers(arguments.peer, installed)}
     speeds = {str(layer): time(layer, peers) for layer in tqdm(layers, leave=False, disable=None)}
     ratios = {name: each[OURS] / max(each[peer] for peer in peers) for name, each in speeds.items()}
     rows = [[name, *each.values(), ratios[name]] for name, each in speeds.items()]
@@ -117,7 +101,7 @@ def compare(
 
 
 def in_float32(arguments: argparse.Namespace, layer: Layer, peers: Mapping[str, Peer]) -> dict[str, float]:
-    return race(Work(layer, arguments.threads), {OURS: ours, **peers}, arguments.seconds)
+    return race(Work(layer, options.threads(arguments)), {OURS: ours, **peers}, arguments.seconds)
 
 
 def run(arguments: argparse.Namespace) -> None:

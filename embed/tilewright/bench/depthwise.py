@@ -4,7 +4,7 @@ import argparse
 import functools
 from collections.abc import Mapping
 
-from . import conv, depthwise_int8
+from . import conv, depthwise_int8, options
 from .conv_peers import Layer, Peer
 from .summary import OURS
 
@@ -21,7 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _in_int8(arguments: argparse.Namespace, layer: Layer, peers: Mapping[str, Peer]) -> dict[str, float]:
     contenders = {OURS: depthwise_int8.ours, **{name: depthwise_int8.PEERS[name] for name in peers}}
-    return conv.race(depthwise_int8.QuantizedWork(layer, arguments.threads), contenders, arguments.seconds)
+    work = depthwise_int8.QuantizedWork(layer, options.threads(arguments))
+    return conv.race(work, contenders, arguments.seconds)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -13,11 +13,10 @@ from tilewright.aot.execute import Program
 from tilewright.machine.target import Target
 from tilewright.ops.dense import cases
 from tilewright.ops.matmul_call import matmul
-from tilewright.support.errors import InputError
 from tilewright.support.report import table
-from tilewright.support.timing import take_turns
 
-from .peers import Way, Work
+from .contest import best_times, require_right
+from .work import Way, Work
 
 _SHAPES = ("1024x1024x1024", "128x1536x384")
 _SOURCE = """
@@ -35,15 +34,13 @@ def work_for(case: cases.Case) -> Work:
 
 def speeds(work: Work, ways: Mapping[str, Sequence[Way]]) -> dict[str, float]:
     """The GFLOP/s of each contender's best way, once all have given the right result."""
-    calls = {(name, number): way for name in ways for number, way in enumerate(ways[name])}
     expected = work.a @ work.b
-    for (name, _), call in calls.items():
-        work.out.fill(np.nan)
-        call()
-        if not np.allclose(work.out, expected, atol=1e-6 * work.case.k):
-            raise InputError(f"{name} gave a wrong product for {work.case}")
-    slowest_first = sorted(take_turns(calls, seconds=0.5).items(), key=lambda item: -item[1])
-    return {name: work.case.operations / seconds / 1e9 for (name, _), seconds in slowest_first}
+    for name in ways:
+        for way in ways[name]:
+            work.out.fill(np.nan)
+            way()
+            require_right(np.allclose(work.out, expected, atol=1e-6 * work.case.k), name, work.case)
+    return {name: work.case.operations / seconds / 1e9 for name, seconds in best_times(ways, 0.5).items()}
 
 
 def _compiled(work: Work) -> Way:

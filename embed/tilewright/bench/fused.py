@@ -15,8 +15,8 @@ from tilewright.ops.dense.packed_rhs import pack_rhs
 from tilewright.ops.matmul_call import matmul
 from tilewright.runtime.native import Array
 from tilewright.support.report import table
-from tilewright.support.timing import take_turns
 
+from .contest import best_times, require_right
 from .peers import onnx_runtime_call
 from .work import Way, copy, empty
 
@@ -120,14 +120,10 @@ PEERS: dict[str, tuple[str, Callable[[Layer], Iterator[Way]]]] = {
 def row(layer: Layer, peers: list[str], seconds: float) -> list[object]:
     (m, k), n = layer.x.shape, len(layer.bias)
     bare, fused = _ours(layer)
-    ways = {("fused", 0): fused} | {
-        (name, number): way for name in peers for number, way in enumerate(PEERS[name][1](layer))
-    }
-    for (name, _), way in ways.items():
-        if not layer.agrees(way):
-            raise RuntimeError(f"{name} gave a wrong result for {m}x{n}x{k} with {layer.kind}")
-    times = take_turns({("bare", 0): bare} | ways, seconds=seconds)
-    best = {name: min(time for (own, _), time in times.items() if own == name) for name, _ in times}
+    ways = {"fused": [fused]} | {name: [*PEERS[name][1](layer)] for name in peers}
+    for name in ways:
+        require_right(all(map(layer.agrees, ways[name])), name, f"{m}x{n}x{k} with {layer.kind}")
+    best = best_times({"bare": [bare]} | ways, seconds)
     lead = min(best[name] for name in peers) / best["fused"] if peers else None
     rates = (2e-9 * m * n * k / time for time in best.values())
     return [f"{m}x{n}x{k}", layer.kind, *rates, f"{best['fused'] / best['bare'] - 1:+.1%}", lead]

@@ -25,6 +25,7 @@ from tilewright.support.names import look_up
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
+from .contest import require_right
 from .mlir_text import in_bytes, matmul_source
 
 DATA_TILING = "--iree-opt-data-tiling"
@@ -160,8 +161,8 @@ def _compare(product: Product, case: cases.Case, target: Target) -> list[object]
     calls = {name: load(program, "matmul", (a, b)) for name, program in programs.items()}
     expected = a.astype(np.float32) @ b.astype(np.float32)
     for name, call in calls.items():
-        if not np.allclose(to_host(call(), dtypes.dtype_of(product.out)).astype(float), expected, rtol=0.01):
-            raise InputError(f"IREE with {name} ukernels gave a wrong {product.name} product")
+        found = to_host(call(), dtypes.dtype_of(product.out)).astype(float)
+        require_right(np.allclose(found, expected, rtol=0.01), f"IREE with {name} ukernels", product.name)
     own, ours = (case.operations / seconds / 1e9 for seconds in take_turns(calls, seconds=0.5).values())
     return [product.name, target.cpu, "x".join(map(str, tile)), own, ours, ours / own]
 

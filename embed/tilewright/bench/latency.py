@@ -17,6 +17,9 @@ from tilewright.ops.matmul_call import matmul
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
+from .contest import require_right
+from .summary import OURS
+
 _FIRST_CALL = """
 import sys, time, numpy as np
 from tilewright import matmul
@@ -83,7 +86,9 @@ def _microseconds(calls: Calls) -> tuple[float, float, float]:
     """Of one call, of NumPy's on the same memory, and their ratio."""
     views: Any = [[x if x is None else np.asanyarray(x) for x in call] for call in calls]
     for (a, b, out), (lhs, rhs, _) in zip(calls, views, strict=True):
-        np.testing.assert_allclose(np.asarray(matmul(a, b, out=out)), lhs @ rhs, rtol=1e-5)
+        found, expected = np.asarray(matmul(a, b, out=out)), lhs @ rhs
+        is_right = found.shape == expected.shape and np.allclose(found, expected, rtol=1e-5, atol=0)
+        require_right(is_right, OURS, f"{lhs.shape} @ {rhs.shape}")
     repeats = max(_CALLS_PER_SAMPLE // len(calls), 1)
     contenders = {
         each: functools.partial(_call_each, each, given * repeats)

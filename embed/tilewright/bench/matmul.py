@@ -20,12 +20,12 @@ from tilewright.ops.dense.cases import Case
 from tilewright.ops.dense.packed_rhs import pack_rhs
 from tilewright.ops.matmul_call import matmul
 from tilewright.runtime import native_loops
-from tilewright.support.errors import InputError
 from tilewright.support.files import write_whole
 from tilewright.support.report import table, text
 from tilewright.support.timing import take_turns
 
-from . import chart, compiled_calls, figures, instructions, layers, peers, summary
+from . import chart, compiled_calls, figures, instructions, layers, options, peers, summary
+from .contest import require_right
 from .summary import FUSED, IN_F32, MEMORY, OURS, PEAK, UNPACKED, Result
 from .work import STREAMS, Peer, Sample, Way, Work, copy, empty
 
@@ -40,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     cases.add_arguments(parser, [])
     parser.set_defaults(seconds=0.15)
     add("--peer", action="append", help="only these peers")
-    add("--threads", type=int, default=1, help="(default: 1)")
-    add("--json", type=Path, metavar="FILE", help="write the results")
+    options.add_threads(parser)
+    options.add_json(parser)
     add("--chart", type=Path, metavar="FILE", help="draw them: .svg or .png; needs the `plot` extra")
 
 
@@ -63,8 +63,8 @@ class _Race:
     def enter(self, name: str, ways: Iterable[Way], agrees: Callable[[Way], bool]) -> None:
         for way in ways:
             is_right = agrees(way)
-            if not is_right and name in summary.OUR_WAYS:
-                raise AssertionError(f"{self.work.case} {self.work.case.types}: our result is wrong")
+            if name in summary.OUR_WAYS:
+                require_right(is_right, OURS, f"{self.work.case} {self.work.case.types}")
             self.entries.append(_Entry(name, way, self._operations, is_right))
 
     def gauge(self, name: str, way: Way, operations: int = 0) -> None:
@@ -143,13 +143,10 @@ def _chosen_peers(names: list[str] | None) -> list[Peers]:
     """Those to call from Python, and those to call natively."""
     unheld = instructions.hold_peers()
     both = peers.installed(), compiled_calls.installed()
-    known = {name.lower(): name for found in both for name in found if name not in unheld}
+    known = dict.fromkeys(name for found in both for name in found if name not in unheld)
     if unheld:
         print(f"{' and '.join(unheld)} are left out, as nothing holds them to AVX2.")
-    for name in names or ():
-        if name.lower() not in known:
-            raise InputError(f"--peer {name}: the installed peers are {', '.join(known.values())}")
-    chosen = {known[name.lower()] for name in names or known}
+    chosen = options.chosen_peers(names, known)
     return [{name: peer for name, peer in found.items() if name in chosen} for found in both]
 
 
@@ -192,9 +189,7 @@ def _label(case: Case) -> tuple[str, str]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    (from_python, native), threads = _chosen_peers(arguments.peer), arguments.threads
-    if threads < 1:
-        raise InputError(f"--threads {threads}: use 1 or more")
+    threads, (from_python, native) = options.threads(arguments), _chosen_peers(arguments.peer)
     if arguments.json:
         outputs.check_place(arguments.json)
     if arguments.chart:

@@ -18,10 +18,12 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
-from . import compile, iree
+from . import compile, iree, options
+from .contest import require_right
+from .summary import OURS
 
 _FUNCTION, _DYNAMIC = "mlp", "?"
-_MOST_SIZE = 4096
+_MOST_SIZE, _MOST_THREADS = 4096, 64
 # The operands that each takes after its input, and what it computes.
 _ACTIVATIONS: dict[str, tuple[dict[str, str], Callable[[Array], Array]]] = {
     "gelu": ({"%none": "!torch.str"}, lambda x: x * scipy.special.ndtr(x)),
@@ -49,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--activation", choices=_ACTIVATIONS, default="gelu", help="of the hidden layers (default: gelu)")
     add("--batches", nargs="+", type=int, default=[1, 4, 16, 64, 256], metavar="M")
-    add("--threads", type=int, default=1, help="of both sides (default: 1)")
+    options.add_threads(parser)
     add(
         "--settings",
         nargs="+",
@@ -134,8 +136,8 @@ def _speeds(mlp: Mlp, arguments: argparse.Namespace) -> Iterator[list[object]]:
         }
         expected = mlp(x)
         for name, call in (ours | theirs).items():
-            if not np.allclose(call() if name in ours else call().to_host(), expected, 1e-4, 1e-4):
-                raise InputError(f"{'our' if name in ours else 'the IREE'} build gave a wrong result: {name}")
+            found, contender = (call(), OURS) if name in ours else (call().to_host(), "IREE")
+            require_right(np.allclose(found, expected, 1e-4, 1e-4), f"{contender} ({name})", f"batch {batch}")
         bare = {name: iree.without_conversions(call) for name, call in theirs.items()}
         seconds = take_turns(ours | bare, threaded=threads > 1)
         best = min(theirs, key=seconds.__getitem__)
@@ -160,11 +162,9 @@ def _compile_times(mlp: Mlp, arguments: argparse.Namespace) -> Iterator[list[obj
 def run(arguments: argparse.Namespace) -> None:
     if not all(0 < size <= _MOST_SIZE for size in (*arguments.widths, *arguments.batches)):
         raise InputError(f"--widths and --batches must be from 1 to {_MOST_SIZE}")
-    if not 0 < arguments.threads <= 64:
-        raise InputError("--threads must be from 1 to 64")
-    cpu = Target.host().cpu
+    threads, cpu = options.threads(arguments, _MOST_THREADS), Target.host().cpu
     mlp, widths = Mlp(arguments.widths, arguments.activation), "-".join(map(str, arguments.widths))
-    print(f"{widths} with {mlp.activation}, f32, {arguments.threads} thread(s) of {cpu}, in GFLOP/s.")
+    print(f"{widths} with {mlp.activation}, f32, {threads} thread(s) of {cpu}, in GFLOP/s.")
     header = ["batch", "static", "dynamic", "IREE's best", "which is", "static / IREE", "dynamic / IREE"]
     print(table(header, _speeds(mlp, arguments)))
     if not arguments.code_only:

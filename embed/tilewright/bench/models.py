@@ -5,7 +5,6 @@ import json
 import logging
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +14,15 @@ from tqdm import tqdm
 
 from tilewright.compiler import outputs
 from tilewright.machine.target import Target
+from tilewright.ops.dense.cases import check_seconds
 from tilewright.runtime.native import Array
 from tilewright.support.errors import InputError
 from tilewright.support.files import write_whole
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
-from . import model_peers
-from .conv import chosen_peers
+from . import model_peers, options
+from .contest import require_right
 from .model_peers import Contender
 from .networks import NETWORKS, Network
 from .summary import OURS
@@ -47,9 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--only", default="", metavar="TEXT", help="the models whose names have this, such as MiniLM")
     add("--peer", action="append", help="only these peers: eager, Inductor or ORT")
-    add("--threads", type=int, default=1, help="(default: 1)")
+    options.add_threads(parser)
     add("--seconds", type=float, default=2.0, help="for each way to run a model (default: %(default)s)")
-    add("--json", type=Path, metavar="FILE", help="write the results")
+    options.add_json(parser)
 
 
 def _checked_cosine(name: str, network: Network, results: list[Any], expected: list[Array]) -> float:
@@ -58,8 +58,8 @@ def _checked_cosine(name: str, network: Network, results: list[Any], expected: l
         found = np.asarray(result, np.float64)
         cosines.append(float(np.sum(found * wanted) / np.sqrt(np.sum(found**2) * np.sum(wanted**2))))
         is_close = np.abs(found - wanted).max() <= _TOLERANCE * np.abs(wanted).max()
-        if not (cosines[-1] >= _LEAST_COSINE if network.in_int8 else is_close):
-            raise AssertionError(f"the result of {name} is wrong")
+        is_right = cosines[-1] >= _LEAST_COSINE if network.in_int8 else is_close
+        require_right(is_right, name, type(network.module.model).__name__)
     return min(cosines)
 
 
@@ -96,14 +96,14 @@ def _report(results: Mapping[str, list[Result]], quantized: list[str], peers: li
 
 
 def run(arguments: argparse.Namespace) -> None:
-    names, threads = [name for name in NETWORKS if arguments.only in name], arguments.threads
+    names, threads = [name for name in NETWORKS if arguments.only in name], options.threads(arguments)
     if not names:
         raise InputError(f"no model's name has {arguments.only!r}; they are {', '.join(NETWORKS)}")
-    if threads < 1 or not 0 <= arguments.seconds < 3600:
-        raise InputError("--threads must be 1 or more, and --seconds from 0 up to an hour")
+    check_seconds(arguments.seconds)
     if arguments.json:
         outputs.check_place(arguments.json)
-    peers = chosen_peers(arguments.peer, model_peers.installed())
+    installed = model_peers.installed()
+    peers = {name: installed[name] for name in options.chosen_peers(arguments.peer, installed)}
     print(f"Milliseconds for one text or image, on {Target.host().cpu} with {threads} thread(s)")
     # The exporter and the optimisers have much to say, and a result that they harm is caught.
     warnings.simplefilter("ignore")

@@ -14,7 +14,6 @@ from tilewright.runtime.native import Array
 from . import blas, compiled_calls
 from .work import Peer, Way, Work, copy, flip_sign_bit
 
-__all__ = ["Way", "Work", "installed", "onnx_runtime_call"]
 _FEW_ROWS = 8
 # IREE is not the best peer on larger products, and trying its settings on one takes up to a minute.
 _IREE_MOST_OPERATIONS, _IREE_MOST_WEIGHTS = 2 * 1025**3, 4096**2

@@ -9,7 +9,7 @@ from tilewright.ops.operation import Sizes
 from tilewright.ops.quantized.cases import suite
 from tilewright.support.errors import InputError
 
-from . import ggml, quantized_ggml, quantized_onnx
+from . import ggml, options, quantized_ggml, quantized_onnx
 
 _GGML, _ONNX = "ggml", "onnxruntime"
 _SECONDS = {_GGML: 0.1, _ONNX: 0.4}
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--activations", nargs="+", choices=quantized_onnx.ACTIVATIONS, help="(default: s8 for ggml, or both)"
     )
-    add("--threads", type=int, default=1, help="(default: 1)")
+    options.add_threads(parser)
     add("--seconds", type=float, help="for each contender and shape")
     add = parser.add_argument_group("against ggml").add_argument
     add("--formats", nargs="+", metavar="FORMAT", help=f"(default: {' '.join(usual.formats)})")
@@ -60,10 +60,10 @@ def _shapes(
 
 
 def run(arguments: argparse.Namespace) -> None:
-    threads, peer, usual = arguments.threads, _peer(arguments), suite()
+    threads, peer, usual = options.threads(arguments), _peer(arguments), suite()
     seconds = _SECONDS[peer] if arguments.seconds is None else arguments.seconds
-    if min([threads, *(arguments.rows or ())]) < 1:
-        raise InputError("--rows and --threads must be 1 or more")
+    if min(arguments.rows or [1]) < 1:
+        raise InputError("--rows must be 1 or more")
     check_seconds(seconds)
     if peer == _ONNX:
         shapes = _shapes(arguments, quantized_onnx.ROWS, quantized_onnx.LAYERS)

@@ -22,6 +22,7 @@ from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
 from . import ggml
+from .contest import require_right
 from .summary import MEMORY, NEAR_LIMIT, OURS
 from .work import STREAMS, Way, empty
 
@@ -86,9 +87,8 @@ def _measure(
             # With `@`, BLAS's threads would spin into the next shape's turns.
             expected = np.einsum("mk,kn->mn", a[checked], values, dtype=np.float64)[:, drawn]
             for name, result in results.items():
-                error = np.abs(result[checked] - expected).max()
-                if np.isnan(result).any() or error > _TOLERANCE * np.abs(expected).max():
-                    raise RuntimeError(f"{name} gave a wrong result for {found.shape} in {form.name}")
+                is_close = np.abs(result[checked] - expected).max() <= _TOLERANCE * np.abs(expected).max()
+                require_right(is_close and not np.isnan(result).any(), name, f"{found.shape} in {form.name}")
             yield found
 
 

@@ -17,6 +17,7 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
+from .contest import require_right
 from .peers import onnx_runtime_call
 from .work import empty
 
@@ -76,8 +77,8 @@ def _rates(sizes: Sizes, form: Codes, activations: str, threads: int, seconds: f
     for name, call in contenders.items():
         out.fill(np.nan)
         call()
-        if np.isnan(out).any() or np.abs(out[-3:] - expected).max() > tolerance * np.abs(expected).max():
-            raise RuntimeError(f"{name} gave a wrong result for {m}x{n}x{k}")
+        is_close = np.abs(out[-3:] - expected).max() <= tolerance * np.abs(expected).max()
+        require_right(is_close and not np.isnan(out).any(), name, f"{m}x{n}x{k}")
     times = take_turns(contenders, seconds=seconds, threaded=threads > 1)
     return [2e-9 * m * n * k / times[name] for name in contenders]
 

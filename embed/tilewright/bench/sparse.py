@@ -25,7 +25,9 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
+from .contest import require_right
 from .libxsmm import VARIABLE, Call, Libxsmm
+from .summary import OURS
 from .work import PAST_CACHE_LINE, empty
 
 _FLOPS_PER_LOOP = 2_000_000
@@ -120,8 +122,7 @@ class Race:
 
         self._code = jit.load(schedule.function(kernel.name, kernel._product), [kernel.name])
         ours = (self._code[kernel.name], x, y, aligned_copy(case.matrix.data, dtype))
-        if not is_right(ours):
-            raise RuntimeError(f"{case.name}: wrong result")
+        require_right(is_right(ours), OURS, case.name)
         if case.columns:
             rivals = peer.panel(case.matrix, case.accumulate, x, y)
         else:

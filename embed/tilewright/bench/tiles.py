@@ -5,7 +5,7 @@ import argparse
 from tilewright.library import GENERIC, library_for
 from tilewright.machine.target import Target
 from tilewright.ops.dense import tile_speed
-from tilewright.support.errors import InputError
+from tilewright.support.names import look_up
 from tilewright.support.report import table
 
 # For each tile. A busy sibling thread slows a tile more than the bare instruction, so this waits for a lull.
@@ -19,10 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     products = library_for(Target.host()).products
-    chosen = arguments.types.lower().split(",") if arguments.types else list(products)
-    for types in chosen:
-        if types not in products:
-            raise InputError(f"--types: {types} is not one of {', '.join(products)}")
+    names = arguments.types.split(",") if arguments.types else products
+    chosen = [look_up("types", name, products) for name in names]
     rows: list[list[object]] = []
     for types in chosen:
         if not (tiles := tile_speed.fastest_tiles(types)):

@@ -19,7 +19,7 @@ _CPU_FOLDER = Path("/sys/devices/system/cpu")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _LIBC = ctypes.CDLL(None)
-_MOST_THREADS = 1024
+MOST_THREADS = 1024
 # What schedulers, joblib and Dask set to keep a process's numeric libraries within its share of the cores.
 THREAD_LIMITS = (
     "OMP_NUM_THREADS",
@@ -66,9 +66,9 @@ def cache_sizes() -> tuple[int, int, int]:
 
 def own_thread_setting() -> int | None:
     if setting := os.environ.get("TILEWRIGHT_NUM_THREADS", "").strip():
-        if not (setting.isdecimal() and len(setting) < 10 and 1 <= int(setting) <= _MOST_THREADS):
+        if not (setting.isdecimal() and len(setting) < 10 and 1 <= int(setting) <= MOST_THREADS):
             raise InputError(
-                f"TILEWRIGHT_NUM_THREADS is {setting!r}; it must be a whole number from 1 to {_MOST_THREADS}"
+                f"TILEWRIGHT_NUM_THREADS is {setting!r}; it must be a whole number from 1 to {MOST_THREADS}"
             )
         return int(setting)
     return None
@@ -93,7 +93,7 @@ def _shared_thread_limits() -> Iterator[int]:
 
 @functools.cache
 def _cgroup_processors() -> int:
-    limit = _MOST_THREADS
+    limit = MOST_THREADS
     for folder in _cgroup_folders():
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             # No quota is written "max" in version 2 and "-1" in version 1.
