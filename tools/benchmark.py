@@ -16,6 +16,7 @@ from tilewright.library import Library
 from tilewright.ops.dense.tile_speed import OP
 
 from .engine.options import Options
+from .errors import BuildError
 from .gen import generate
 from .paths import ROOT
 from .spec.model import Group, Project, Request
@@ -113,4 +114,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (BuildError, subprocess.CalledProcessError) as error:
+        sys.exit(f"error: {error}")
