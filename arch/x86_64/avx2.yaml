@@ -29,7 +29,7 @@ atoms:
     rhs: *spread
     broadcast: staged
     per_cycle: 1.5
-  # It goes by its conversion, for the cores on which that takes a multiplier's turn.
+  # `instruction` is the conversion, so that a core on which that occupies a multiplier can lower it in `rates`.
   - {<<: *real, types: f32f16f32, instruction: vcvtph2ps, rhs: "TW_F16_TO_F32($x)", paired: false, per_cycle: 1.98}
   - {<<: *real, types: f32bf16f32, rhs: *spread, paired: false, per_cycle: 1.98}
   # A broadcast load and one shuffle put 16 codes into the upper bytes of f16s. The second half of those is converted

@@ -102,7 +102,7 @@ def sources(project: Project) -> list[Source]:
 
 @functools.cache
 def planning_modules(ops: frozenset[str]) -> list[Path]:
-    """Those of a source whose tiles are of these operations, or of one with none, for the build's queries."""
+    """For the build's queries: the modules behind a source with tiles of `ops`, or with no tiles."""
     modules = [f"gen/ops/{op}" for op in sorted(ops or operations())]
     skeletons = sorted((ROOT / "tools/gen/skeletons").glob("*.py")) if ops else []
     return [

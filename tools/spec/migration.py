@@ -49,7 +49,7 @@ def migrate(document: Document, instruction_sets: Container[str]) -> Document:
 
 
 def _sections(tables: Sequence[Document]) -> list[dict[str, dict[str, int]]]:
-    """Those of products."""
+    """The sections that hold products: the common ones, and each operation's own."""
     named = (each for table in tables for each in table.value.items())
     return [section for name, section in named if name not in ("elements", "formats") and section]
 

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from tools.gen import weight_layout
 from tools.gen.source import Source
 from tools.spec.formats import GROUP
-from tools.spec.model import Atom, Format, Group, Product, Project, Request, Tile, fill
+from tools.spec.model import Atom, Format, Group, Product, Project, Request, Shape, Tile, fill
 
 from . import Operation
 
@@ -98,10 +98,19 @@ def _tile(group: Group, request: Request) -> Tile:
     return group.tile(request, registers, atom, epilogue_lanes=atom.shape.n, formats=formats)
 
 
+def _is_crowded(tile: Tile, shape: Shape) -> bool:
+    """Whether the integer sums take most registers. The float sums then stay in memory."""
+    return 3 * shape.m * shape.n // tile.atom.shape.n > tile.isa.registers
+
+
 def _plan(group: Group) -> Source:
-    """A product runs on the lowest tile that covers its rows. The tallest takes any number, so it stages."""
+    """A product runs on the lowest tile that covers its rows.
+
+    The tallest takes any number of rows, so it `stages`: it decodes the weights once, into scratch memory.
+    """
     tiles = [_tile(group, request) for request in group.requests]
-    return Source.of_tiles(group, "ops/quantized.c.j2", tiles, tallest=max(tile.shape.m for tile in tiles))
+    tallest = max(tile.shape.m for tile in tiles)
+    return Source.of_tiles(group, "ops/quantized.c.j2", tiles, tallest=tallest, is_crowded=_is_crowded)
 
 
 def _ranked(product: Product, tiles: Sequence[Tile]) -> list[list[Tile]]:

@@ -28,7 +28,7 @@ def atom_for(group: Group, request: Request) -> VectorAtom:
 
 
 def plan(group: Group, packed: list[Request], kernels: list[Request]) -> Source:
-    grids = {each.shape: Grid(each.shape, atom_for(group, each), hot=True) for each in group.requests}
+    grids = {each.shape: Grid(each.shape, atom_for(group, each), is_listed=True) for each in group.requests}
 
     def listed(request: Request) -> Tile:
         grid = grids[request.shape]

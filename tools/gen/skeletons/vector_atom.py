@@ -70,6 +70,11 @@ class VectorAtom:
     def accumulator_registers(self) -> int:
         return -(-self.lanes * self.accumulator.bits // self.group.isa.vector_bits)
 
+    @property
+    def sums_at_peak(self) -> int:
+        """In the loop that times it: enough to hide any latency, with registers to spare."""
+        return self.group.isa.registers * 3 // 4 // self.accumulator_registers
+
     @functools.cached_property
     def snippet(self) -> str:
         """Its `multiply`, or else its scalar meaning: sum[i][j] += lhs[i][q] * rhs[j][q]."""

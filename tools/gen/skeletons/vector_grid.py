@@ -29,7 +29,7 @@ class Grid:
     shape: Shape
     atom: VectorAtom
     # A shape that a spec lists, as opposed to one for the edges.
-    hot: bool = False
+    is_listed: bool = False
     # The panels of rhs that it spans.
     panels: int = 1
 
@@ -73,12 +73,17 @@ class Grid:
         """For a loop that takes this many steps at a time."""
         each = self.atom.accumulator_registers * len(self.atom.parts("rhs"))
         turns = MULTIPLIES_PER_TURN // (steps * len(self.rows) * len(self.columns) * each)
-        return 1 if not (self.hot and self._unrolls) or turns < 2 else 2 if turns < 4 else 4
+        return 1 if not (self.is_listed and self._unrolls) or turns < 2 else 2 if turns < 4 else 4
+
+    @property
+    def strided_steps(self) -> int:
+        """The steps in a turn of the loop that reads lhs by its strides. After another loop, few are left."""
+        return 1 if self.panel_steps or self.chains > 1 else self.unroll(1)
 
     @property
     def in_order_steps(self) -> int:
         """The steps in a turn of templates/in_order.j2. Unless it is pinned, more would spill."""
-        if not (self.pinned and self._unrolls) or not (self.hot or self.shape.m == 1):
+        if not (self.pinned and self._unrolls) or not (self.is_listed or self.shape.m == 1):
             return 1
         steps = ATOMS_PER_SHORT_TURN // (len(self.rows) * len(self.columns))
         return 1 if steps < 2 else 2 if steps < 4 else 4
@@ -94,6 +99,9 @@ class Grid:
         rows, columns = self.rows, len(self.columns)
         keeps_order = self.pinned and "pin" in self.atom.group.isa.options
         if not keeps_order or self.atom.shape.k > 1 or len(rows) * columns <= SUMS_IN_FLIGHT:
+            return []
+        # With fewer steps in a turn there are more sums, and each band would have little to do.
+        if self.strided_steps <= 2:
             return []
         height = -(-SUMS_IN_BAND // columns)
         if len(rows) % height:
