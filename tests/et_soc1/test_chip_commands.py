@@ -9,22 +9,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from chip import (
-    TARGET,
     TILES,
     build,
-    compile_c,
     csr_writes,
     harts_that_stored,
-    multiply,
     operands,
     reference,
     tile,
 )
+from chip_command_line import command, write
 from elftools.elf.elffile import ELFFile
 
 from tilewright.cli import main
-from tilewright.compiler import toolchain
-from tilewright.et_soc1 import program
 from tilewright.et_soc1.header import header
 from tilewright.et_soc1.launch import Launch
 from tilewright.et_soc1.model.machine import Machine
@@ -35,25 +31,6 @@ DOCS = Path(__file__).parents[2] / "docs"
 LHS, RHS, OUT, ACC, ARGUMENTS = 0x8100000000, 0x8101000000, 0x8102000000, 0x8103000000, 0x817FFFF000
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
-
-
-def write(shapes="?x? ?x? ?x?", elements="f32 f32", op="matmul", fill=None, name="product"):
-    operand, result = elements.split()
-    a, b, c = (f"tensor<{s}x{e}>" for s, e in zip(shapes.split(), (operand, operand, result), strict=True))
-    start = f"""%e = tensor.empty() : {c}
-  %v = arith.constant {fill} : {result}
-  %c = linalg.fill ins(%v : {result}) outs(%e : {c}) -> {c}"""
-    Path("f.mlir").write_text(f"""func.func @{name}(%a: {a}, %b: {b}{"" if fill else f", %c: {c}"}) -> {c} {{
-  {start if fill else ""}
-  %r = linalg.{op} ins(%a, %b : {a}, {b}) outs(%c : {c}) -> {c}
-  return %r : {c}
-}}""")
-
-
-def command(capsys, line, status=0):
-    assert main([*line.split(), "--arch", "et_soc1"]) == status
-    printed = capsys.readouterr()
-    return printed.err if status else printed.out
 
 
 @pytest.mark.parametrize(("flags", "instruction"), [("", "tensor_fma"), ("--tile 2x16", "fmadd.ps")])
@@ -106,60 +83,6 @@ def test_the_emulator_is_given_nothing_of_size_0(capsys, shapes):
         assert re.findall(r"-dump_\w+ (\S+)", line)[1:] == ["1024", "out.bin"] * shapes.endswith("16x16")
         assert "-mem_check" in line
         assert all(Path("d", name).stat().st_size for name in re.findall(r",(\S+)", line))
-
-
-def called_from_c(capsys, flags, body):
-    """An object of `product`, as the command writes it, and of C that calls it."""
-    write()
-    command(capsys, f"compile f.mlir -o product.o {flags}")
-    machine = [f"--target={TARGET.triple}", "-march=rv64imfc", "-mabi=lp64f", "-O2"]
-    caller = compile_c(
-        f'#include "product.h"\n{body}\n', {"product.h": Path("product.h").read_text()}, *machine
-    )
-    objects = {"main.o": caller, "product.o": Path("product.o").read_bytes()}
-    return toolchain.run("ld.lld", ["-r", *objects], objects, "a test")
-
-
-def test_an_object_and_its_header_can_be_called_from_c(capsys):
-    """The second call saves the registers that the first has restored, which the erratum makes delicate."""
-    body = """int dispatch(const tw_et_soc1_arguments *given) {
-      const int refusal_is_negative = product(given, 0, 0) < 0;
-      return product(given, 0, 2) | product(given, 1, 2) | !refusal_is_negative;
-    }"""
-    matrices = operands(tile("4x32"), (7, 5, 3), accumulates=True)
-    elf = program.bare_metal(tile("4x32"), called_from_c(capsys, "--tile 4x32", body), 1)
-    np.testing.assert_array_equal(multiply(tile("4x32"), matrices, elf=elf)[0], reference(matrices))
-
-
-def test_a_tensor_tile_can_be_called_on_odd_harts_too(capsys):
-    """Each recipe is chosen by `version`, and is given every hart of the first shire."""
-    body = """int dispatch_on_shires(const tw_et_soc1_arguments *chosen) {
-      int64_t hart;
-      __asm__("csrr %0, 0xcd0" : "=r"(hart));
-      tw_et_soc1_arguments given = product_arguments(chosen->m, chosen->n, chosen->k);
-      given.lhs = chosen->lhs, given.rhs = chosen->rhs, given.acc = chosen->acc, given.out = chosen->out;
-      const int64_t even_first = hart / 2 + hart % 2 * 1024;
-      if (chosen->version == 0) return product_on_shires(&given, 1);
-      if (chosen->version == 1) return product(&given, even_first, 32);
-      if (chosen->version == 2) return product(&given, even_first, 2048);
-      return product(&given, hart, 64);
-    }"""
-    elf = program.for_runtime(TARGET, called_from_c(capsys, "", body))
-
-    def run(recipe, m):
-        matrices = operands(tile(None), (m, 1, 1), accumulates=True)
-        launch = Launch(tile(None), (m, 1, 1), accumulates=True, workers=1)
-        launch.arguments[0] = recipe
-        return launch.simulate_runtime(elf, launch.images(matrices), 1)[0], reference(matrices)
-
-    np.testing.assert_array_equal(*run(0, 40))
-    np.testing.assert_array_equal(*run(1, 40))
-    # There is a share for the first odd hart. The other shires are not started, and their rows stay undone.
-    result, expected = run(2, 16 * 1025)
-    np.testing.assert_array_equal(result[:512], expected[:512])
-    np.testing.assert_array_equal(result[-16:], expected[-16:])
-    with pytest.raises(Breach, match=r"^failure: hart 1 .* status -1"):
-        run(3, 40)
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,7 @@ def run(*lines, shires=1):
         ("li a0, 8; li a1, 0; li a2, 1; ecall", "failure: .* aborts"),
         ("li a0, 7; ecall", "unknown instruction: .* system call 7"),
         ("csrr t0, 0xcd0; beqz t0, 1f; csrw 0x801, x0; 1:", "illegal instruction: hart 1 "),
+        ("li ra, 0", "memory fault"),
         ("li t0, 4129; sub t0, sp, t0; sb x0, 0(t0)", "memory fault"),
     ],
 )

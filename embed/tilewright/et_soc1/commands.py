@@ -36,15 +36,18 @@ def _sizes(by_axis: dict[str, int]) -> tuple[int, int, int]:
     return by_axis.get("M", 1), by_axis.get("N", 1), by_axis["K"]
 
 
-def _choice(arguments: argparse.Namespace, target: Target, types: str) -> tuple[tiles.ChipTile, int]:
-    """The tile, and how many harts share the work."""
+def _tile(arguments: argparse.Namespace, target: Target, types: str) -> tiles.ChipTile:
     if target != Target(target.arch):
         raise InputError(f"{target.arch} is one chip: leave out --features, --triple and --portable")
-    tile = tiles.choose(target, types, arguments.tile)
+    return tiles.choose(target, types, arguments.tile)
+
+
+def _workers(arguments: argparse.Namespace, tile: tiles.ChipTile) -> int:
+    """How many harts share the work."""
     if arguments.runtime:
         if arguments.harts is not None:
             raise InputError("with --runtime, a mask of shires says which harts work; leave out --harts")
-        return tile, _shires(arguments).bit_count() * chip.MINIONS_IN_A_SHIRE * tile.workers_in_a_minion
+        return _shires(arguments).bit_count() * chip.MINIONS_IN_A_SHIRE * tile.workers_in_a_minion
     if arguments.shires is not None:
         raise InputError("--shires needs --runtime")
     # The vendor's emulator starts one hart unless told otherwise, and a share that no hart takes is not done.
@@ -52,7 +55,7 @@ def _choice(arguments: argparse.Namespace, target: Target, types: str) -> tuple[
     if not 1 <= workers <= tile.most_workers:
         reason = ", as a minion has one tensor unit" if tile.uses_unit else ""
         raise InputError(f"--harts must be from 1 to {tile.most_workers}{reason}")
-    return tile, workers
+    return workers
 
 
 def _shires(arguments: argparse.Namespace) -> int:
@@ -68,7 +71,8 @@ def compile(arguments: argparse.Namespace, target: Target) -> None:
         raise InputError("--shires is for run and explain; a compiled kernel takes the mask from its launch")
     outputs.check_place(output)
     function, accumulates = _function(arguments)
-    tile, workers = _choice(arguments, target, function.types)
+    tile = _tile(arguments, target, function.types)
+    workers = _workers(arguments, tile)
     if suffix != ".elf":
         _compile_function(arguments, function, tile, accumulates)
     elif arguments.runtime:
@@ -125,7 +129,8 @@ def _compile_bare_metal(
 
 def run(arguments: argparse.Namespace, target: Target) -> None:
     function, accumulates = _function(arguments)
-    tile, workers = _choice(arguments, target, function.types)
+    tile = _tile(arguments, target, function.types)
+    workers = _workers(arguments, tile)
     inputs = tensor_files.read_arguments(function, arguments.input, library_for(target))
     by_axis = function.sizes([each.shape for each in inputs])
     m, n, k = _sizes(by_axis)
@@ -157,7 +162,8 @@ def run(arguments: argparse.Namespace, target: Target) -> None:
 
 
 def explain(arguments: argparse.Namespace, target: Target) -> None:
-    tile, workers = _choice(arguments, target, arguments.types.strip().lower())
+    tile = _tile(arguments, target, arguments.types.strip().lower())
+    workers = _workers(arguments, tile)
     m, n, k, batch = arguments.sizes
     if batch != 1 or arguments.threads != 1 or {arguments.lhs, arguments.rhs} != {"row-major"}:
         raise InputError("et_soc1 multiplies row-major matrices, with no batch, on --harts and not --threads")

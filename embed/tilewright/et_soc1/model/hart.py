@@ -42,6 +42,12 @@ def _csr_name(instruction: Instruction) -> str:
     return _CSRS.get(number, f"CSR {number:#x}")
 
 
+def _spelled(instruction: Instruction) -> str:
+    if instruction.name in ("csrw", "csrs"):
+        return _csr_name(instruction)
+    return f"{instruction.word:#010x}" if instruction.name == "unknown" else instruction.name
+
+
 class Hart:
     def __init__(self, identity: int, cpu: unicorn.Uc, memory: Memory, counts: Counts, start: Start) -> None:
         self.identity, self._cpu, self._counts = identity, cpu, counts
@@ -96,10 +102,7 @@ class Hart:
                 self._require_float_state()
                 vector.m0 = (self._x(rs1) | instruction.rs2 << 3 | field(instruction.word, 14, 12)) & 0xFF
             case _ if self._under_firmware and is_privileged(instruction.word):
-                what = _csr_name(instruction) if name in ("csrw", "csrs") else f"{instruction.word:#010x}"
-                raise Breach(
-                    "privileged instruction", f"{'wfi' if name == 'wfi' else what} traps in user mode"
-                )
+                raise Breach("privileged instruction", f"{_spelled(instruction)} traps in user mode")
             case "ecall" if self._under_firmware:
                 self._return_to_firmware()
             case "csrw" | "csrs":
@@ -109,7 +112,7 @@ class Hart:
             case "wfi":
                 self.halted = True
             case _:
-                raise Breach("unknown instruction", f"the model does not know {instruction.word:#010x}")
+                raise Breach("unknown instruction", f"the model does not know {_spelled(instruction)}")
         self._counts.by_name[name] += len(group)
 
     def _return_to_firmware(self) -> None:
