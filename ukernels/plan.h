@@ -30,6 +30,7 @@ typedef struct {
   tw_index pass_steps;                  // the rows of rhs that its streaming kernel reads at once, or 0 if it has none
   tw_index lhs_size, rhs_size;          // bytes in an element, as it reads them
   tw_index converts_lhs, converts_rhs;  // the operand has another type, which packing widens
+  tw_index decodes_rhs;                 // rhs holds 8-bit floats, which the tile widens unless packing does
   tw_index needs_lhs_panels, needs_rhs_panels;
 } tw_kernel_facts;
 

@@ -64,7 +64,7 @@ TW_INLINE uint64_t tw_step_ticks(const tw_core *core, const tw_kernel_facts *ker
   const uint64_t fewest = tw_max(load_ticks, core->latency * exposed);
   // A 16-bit element of lhs is broadcast and widened, which shows if a single atom of 256 bits uses it.
   const bool widens_each = across == 1 && kernel->lhs_size == 2 && kernel->k0 == 1 && kernel->atom_n == 8;
-  const bool decodes = kernel->rhs_size == 1 && kernel->lhs_size == 4;
+  const bool decodes = kernel->decodes_rhs && !kernel->converts_rhs;
   const tw_index atoms = (down + decodes * TW_DECODING_ATOMS) * across;
   const uint64_t multiply_ticks = (uint64_t)atoms * (kernel->atom_ticks + widens_each * TW_TICKS_PER_CYCLE);
   // Loads and the loop are never quite free, so a squarer tile wins a tie.
@@ -116,9 +116,9 @@ TW_INLINE tw_index tw_copying_ticks(const tw_core *core, tw_index size) {
   return tw_quotient(size * TW_TICKS_PER_CYCLE, core->bytes_per_cycle);
 }
 
-// What packing adds to that for each element of rhs, if it makes a float of a byte.
-TW_INLINE tw_index tw_decoding_ticks(const tw_facts *facts, const tw_kernel_facts *kernel) {
-  return facts->rhs_size == 1 && kernel->rhs_size == 4 ? TW_DECODING_TICKS : 0;
+// What packing adds to that for each element of rhs, if it decodes 8-bit floats.
+TW_INLINE tw_index tw_decoding_ticks(const tw_kernel_facts *kernel) {
+  return kernel->decodes_rhs && kernel->converts_rhs ? TW_DECODING_TICKS : 0;
 }
 
 // Packs k of the depth in so many `lines`, the rows of lhs or the columns of rhs, and `each` of them to a panel.
@@ -187,7 +187,7 @@ TW_INLINE uint64_t tw_cost(const tw_request *request, const tw_facts *facts, con
   const bool packs_rhs = !tw_reads_rhs_in_place(request, kernel);
   if (packs_rhs) {
     ticks += tw_packing_ticks(kernel, n, kernel->n0, k, tw_column_ticks(request, core, kernel, k));
-    ticks += (uint64_t)n * k * tw_decoding_ticks(facts, kernel);
+    ticks += (uint64_t)n * k * tw_decoding_ticks(kernel);
   } else {
     ticks += (uint64_t)n * k * facts->rhs_size * tw_streaming_ticks(request, facts, kernel);
     // Below 512 bits, a masked load of 16-bit elements is a branch for each lane.
@@ -312,7 +312,7 @@ TW_INLINE tw_index tw_reader_of_panels(const tw_request *request, const tw_facts
   for (tw_index number = 0; number < facts->kernel_count; ++number) {
     const tw_kernel_facts *kernel = &facts->kernels[number];
     if (kernel->rhs_size <= panels->rhs_size || !tw_shares_panels(kernel, panels)) continue;
-    const tw_index widening = tw_copying_ticks(core, kernel->rhs_size) + tw_decoding_ticks(facts, kernel);
+    const tw_index widening = tw_copying_ticks(core, kernel->rhs_size) + tw_decoding_ticks(kernel);
     const uint64_t ticks = tw_ticks_of_tiles(core, kernel, m, kernel->n0).step + kernel->n0 * kernel->k0 * widening;
     if (ticks < best.cost) best = (tw_ranked){number, ticks};
   }

@@ -232,6 +232,7 @@ class Planner(abc.ABC):
 
     def _kernel_row(self, kernel: Kernel) -> Row:
         tile, (atom_m, atom_n, _) = kernel.tile, kernel.tile.atom
+        rhs = self.product.rhs
         has_own_unit = atom_m > _MOST_VECTOR_ATOM_ROWS
         # The `per_cycle` of an atom that spans several registers counts them all already.
         register_bits = min(atom_m * atom_n * self.product.sum.bits, tile.vector_bits)
@@ -247,7 +248,8 @@ class Planner(abc.ABC):
             "lhs_size": kernel.lhs.size,
             "rhs_size": kernel.rhs.size,
             "converts_lhs": int(kernel.lhs != self.product.lhs),
-            "converts_rhs": int(kernel.rhs != self.product.rhs),
+            "converts_rhs": int(kernel.rhs != rhs),
+            "decodes_rhs": int(rhs.kind == "float" and rhs.bits == 8 < kernel.lhs.bits),
             "needs_lhs_panels": int(tile.needs_lhs_panels),
             "needs_rhs_panels": int(tile.needs_rhs_panels),
         }
