@@ -71,8 +71,7 @@ static bool read_axes(convolution *self, object *const *given) {
 static bool holds(const operand *x, word value) {
   const char kind = facts_of(x->dtype)->kind;
   if (!value || (kind != 'i' && kind != 'u') || x->size > (word)sizeof(int32_t)) return !value;
-  const int64_t count = (int64_t)1 << 8 * x->size, least = kind == 'i' ? -count / 2 : 0;
-  return least <= value && value < least + count;
+  return tw_holds_padding(8 * x->size, kind == 'i', value);
 }
 
 // All of the layer but the strides of the result.
@@ -111,7 +110,7 @@ static bool convolve(call *call, convolution *self, const operand *out) {
 
   const tw_conv_request request = {p->layer, .threads = self->threads ? self->threads : record->threads,
                                    .is_interruptible = true, .most_scratch = TW_MOST_SCRATCH};
-  const conv_family *family = &record->own;
+  const conv_family *family = &record->depthwise;
   tw_conv_plan plan;
   if (family->planner) family->planner(&plan, &request, family->facts);
   if (!family->planner || !plan.items) family = &record->dense, family->planner(&plan, &request, family->facts);

@@ -13,12 +13,12 @@ typedef struct {
 
 typedef struct {
   tw_conv_planner *planner;  // null if there is no such family. A plan with no items declines the layer
-  const void *facts;
+  const tw_facts *facts;
   object *variants;  // the address of a tw_conv_workgroup, by a plan's `variant` and the key of tw_bind_epilogue
 } conv_family;
 
 typedef struct {
-  conv_family own, dense;  // the second takes any layer
+  conv_family depthwise, dense;  // the second takes any layer
   object *out_dtype;
   epilogue_record epilogue;
   word most_depth;              // past this many terms in a sum, Python must first vouch for its range

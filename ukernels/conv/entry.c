@@ -44,11 +44,6 @@ TW_INLINE void read_strides(tw_conv_layer *layer, const tw_conv2d_shape *shape, 
   layer->out_stride_batch = stride_or(shape->out_stride_batch, out, y->outputs * y->out_stride);
 }
 
-TW_INLINE bool holds(uint32_t element, tw_index value) {
-  const int64_t count = (int64_t)1 << tw_min(tw_element_bits(element), 32), least = element == TW_U8 ? 0 : -count / 2;
-  return least <= value && value < least + count;
-}
-
 // Whether a tensor of this shape could be in memory, with room for the strides of an empty one.
 TW_INLINE bool fits(tw_index a, tw_index b, tw_index c, tw_index d, uint32_t element) {
   const uint64_t count = tw_times(tw_times(a ?: 1, b ?: 1), tw_times(c ?: 1, d ?: 1));
@@ -65,7 +60,8 @@ TW_INLINE bool read_shape(convolution *c, const tw_conv2d_shape *shape, uint32_t
   if (flags & TW_ACCUMULATE || !tw_element_bits(out)) return false;
   if ((shape->batch | shape->channels | shape->filters | shape->groups | shape->most_scratch) < 0) return false;
   if ((uintptr_t)shape->channels % layer->groups || (uintptr_t)shape->filters % layer->groups) return false;
-  if (shape->padding_value && (product.sum != TW_S32 || !holds(product.lhs, shape->padding_value))) return false;
+  const bool holds_padding = tw_holds_padding(tw_element_bits(product.lhs), product.lhs != TW_U8, shape->padding_value);
+  if (shape->padding_value && (product.sum != TW_S32 || !holds_padding)) return false;
   if (!read_axis(&layer->y, &shape->y) || !read_axis(&layer->x, &shape->x)) return false;
   layer->channels = tw_quotient(shape->channels, layer->groups);
   layer->filters = tw_quotient(shape->filters, layer->groups);

@@ -46,9 +46,9 @@ typedef struct {
   char *panels;
 } pass;
 
-// With elements of `size` bytes. Those of more than four can only be zero.
+// With elements of `size` bytes, and no further than `bytes`.
 TW_INLINE void fill(char *to, tw_index bytes, tw_index value, tw_index size) {
-  const uint32_t word = size == 1 ? (uint8_t)value * 0x01010101u : size == 2 ? (uint16_t)value * 0x00010001u : value;
+  const uint32_t word = tw_padding_word(value, size);
   tw_index done = 0;
   const TW_VECTOR(uint32_t, 4) words = TW_SPLAT(uint32_t, 4, word);
   TW_ROLLED for (; done + 16 <= bytes; done += 16) TW_STORE(uint8_t, to + done, (TW_VECTOR(uint8_t, 16))words);

@@ -239,8 +239,7 @@ void tw_simplified_layer(tw_conv_layer *result, const tw_conv_layer *given) {
   *result = layer;
 }
 
-void tw_plan_conv(tw_conv_plan *result, const tw_conv_request *request, const void *dense_facts) {
-  const tw_facts *facts = dense_facts;
+void tw_plan_conv(tw_conv_plan *result, const tw_conv_request *request, const tw_facts *facts) {
   const tw_conv_layer *layer = &request->layer;
   tw_conv_plan plan = {.kernel = tw_conv_kernel(layer->channels, layer->filters, facts)};
   subject s = {layer, facts, facts->core, &facts->kernels[plan.kernel]};

@@ -48,8 +48,8 @@ typedef struct {
   const char *reason;
 } tw_conv_plan;
 
-// Each family has one. `facts` are its own: a tw_facts for the dense tiles.
-typedef void tw_conv_planner(tw_conv_plan *, const tw_conv_request *, const void *facts);
+// Each family has one. In its facts, lhs is the input and rhs is the filter.
+typedef void tw_conv_planner(tw_conv_plan *, const tw_conv_request *, const tw_facts *);
 
 typedef struct {
   const char *input, *filter;

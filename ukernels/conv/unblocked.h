@@ -16,9 +16,8 @@ TW_INLINE void tw_write_bytes(char *to, const char *from, tw_index bytes, bool r
 #undef WRITE
 }
 
-// Elements of more than four bytes can only be zero.
 TW_INLINE void tw_fill_elements(char *to, tw_index count, tw_index value, tw_index size) {
-  const uint32_t word = size == 1 ? (uint8_t)value * 0x01010101u : size == 2 ? (uint16_t)value * 0x00010001u : value;
+  const uint32_t word = tw_padding_word(value, size);
   tw_write_bytes(to, (const char *)(const uint32_t[]){word, word}, count * size, true);
 }
 

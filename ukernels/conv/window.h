@@ -26,6 +26,17 @@ TW_INLINE bool tw_reads_padding(const tw_conv_axis *axis) {
   return axis->padding > 0 || tw_input_of(axis, axis->outputs - 1, axis->taps - 1) >= axis->inputs;
 }
 
+// Whether an input of such integers can be padded with `value`.
+TW_INLINE bool tw_holds_padding(tw_index bits, bool is_signed, tw_index value) {
+  const int64_t count = (int64_t)1 << tw_min(bits, 32), least = is_signed ? -count / 2 : 0;
+  return least <= value && value < least + count;
+}
+
+// Four bytes of a run of padding, whose elements have `size` bytes. Those of more than four can only be zero.
+TW_INLINE uint32_t tw_padding_word(tw_index value, tw_index size) {
+  return size == 1 ? (uint8_t)value * 0x01010101u : size == 2 ? (uint16_t)value * 0x00010001u : value;
+}
+
 // The fewest steps that go at least so far.
 TW_INLINE tw_index tw_steps_to(tw_index distance, tw_index step) { return tw_ceil_div(tw_max(distance, 0), step); }
 

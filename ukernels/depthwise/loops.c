@@ -28,13 +28,10 @@ TW_INLINE void copy_channels(char *to, const char *from, channel_run run) {
   }
 }
 
-// Up to the end of a cache line.
-TW_INLINE void fill(char *to, tw_index bytes, uint64_t element, tw_index size) {
-  const uint64_t word = size == 1 ? (uint8_t)element * UINT64_C(0x0101010101010101)
-                      : size == 2 ? (uint16_t)element * UINT64_C(0x0001000100010001)
-                      : size == 4 ? (uint32_t)element * UINT64_C(0x0000000100000001) : element;
+// In whole vectors, so it may go on to the end of a cache line.
+TW_INLINE void fill(char *to, tw_index bytes, uint32_t word) {
   TW_ROLLED
-  for (tw_index at = 0; at < bytes; at += 32) TW_STORE(uint64_t, to + at, TW_SPLAT(uint64_t, 4, word));
+  for (tw_index at = 0; at < bytes; at += 32) TW_STORE(uint32_t, to + at, TW_SPLAT(uint32_t, 8, word));
 }
 
 TW_INLINE void find_columns(tw_index *columns, tw_index entries, const tw_conv_axis *x, tw_index first_pixel) {
@@ -122,9 +119,9 @@ void tw_depthwise_items(const tw_conv_problem *p, tw_index id, tw_index count, c
   tw_line *lines = (tw_line *)scratch;
   tw_index *columns = (tw_index *)(scratch + at.columns);
   char *padding = scratch + at.padding;
-  fill(padding, at.filter - at.padding, layer->padding_value, input_size);
+  fill(padding, at.filter - at.padding, tw_padding_word(layer->padding_value, input_size));
   // The lanes past the last channel are never stored, but whatever lay there could be subnormal, and so slow.
-  if (layer->groups < n0) fill(scratch + at.filter, at.size - at.filter, 0, 1);
+  if (layer->groups < n0) fill(scratch + at.filter, at.size - at.filter, 0);
 
   tw_conv_item item;
   TW_ROLLED
@@ -157,7 +154,7 @@ void tw_depthwise_items(const tw_conv_problem *p, tw_index id, tw_index count, c
           continue;
         }
         const char **line = (const char **)(scratch + at.lines + oldest * at.line_size);
-        const tw_index from = y * layer->y.stride + tap * layer->y.dilation - layer->y.padding;
+        const tw_index from = tw_input_of(&layer->y, y, tap);
         const bool is_inside = (uintptr_t)from < (uintptr_t)layer->y.inputs;
         point_at_row(line, columns, entries, is_inside ? image + from * layer->y.input_stride : NULL, padding);
         if (is_copied(input)) {

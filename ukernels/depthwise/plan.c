@@ -1,4 +1,4 @@
-// The planner of depthwise layers. Its facts are a tw_facts, whose lhs is the input and whose rhs is the filter.
+// The planner of depthwise layers.
 #include "depthwise/plan.h"
 
 enum {
@@ -43,8 +43,7 @@ TW_INLINE tw_conv_blocks blocks_of(const tw_conv_request *request, const tw_fact
   return (tw_conv_blocks){.rows = layer->y.outputs, .columns = columns, .groups = groups, .filters = 1};
 }
 
-void tw_plan_depthwise(tw_conv_plan *plan, const tw_conv_request *request, const void *untyped_facts) {
-  const tw_facts *facts = untyped_facts;
+void tw_plan_depthwise(tw_conv_plan *plan, const tw_conv_request *request, const tw_facts *facts) {
   const tw_conv_layer *layer = &request->layer;
   plan->items = 0;
   if (tw_times(layer->y.taps, layer->x.taps) > MOST_TAPS) return;

@@ -2,7 +2,7 @@
 #ifndef TW_DEPTHWISE_PLAN_H
 #define TW_DEPTHWISE_PLAN_H
 
-#include "conv/problem.h"
+#include "conv/window.h"
 #include "depthwise/row.h"
 
 // A variant has a byte for the kernel, and then one for each constant of a tw_depthwise_kernel.

@@ -38,9 +38,9 @@ def _record(key: tuple[Any, ...]) -> Struct:
     w = dtype_of(form.product.rhs) if form else w
     product, epilogue = types = result_types(x, w, out, records.asked(steps, library), library)
     dense = DenseFamily.of(product, target, epilogue.out, core)
-    own = DepthwiseFamily.of(product, target, epilogue.out, core) if is_depthwise else None
+    depthwise = DepthwiseFamily.of(product, target, epilogue.out, core) if is_depthwise else None
     members = {
-        **_family_members("own", own, epilogue),
+        **_family_members("depthwise", depthwise, epilogue),
         **_family_members("dense", dense.only(form.kernel) if form else dense, epilogue),
         "out_dtype": dtype_of(epilogue.out),
         "most_depth": widening.unchecked_depth(types, has_acc=False),
