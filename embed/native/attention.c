@@ -14,8 +14,6 @@ typedef struct {
   tw_attention_problem problem;
 } attention;
 
-TW_INLINE bool divides(word fewer, word heads) { return fewer ? heads % fewer == 0 : !heads; }
-
 // Finds the sizes and the result's shape, and gives the inputs the same batch axes.
 static bool match_shapes(attention *self) {
   operand *x = self->operands;
@@ -34,7 +32,7 @@ static bool match_shapes(attention *self) {
 
   const word *q = x[Q].shape + batch_rank, *k = x[K].shape + batch_rank, *v = x[V].shape + batch_rank;
   if (q[DEPTH] != k[DEPTH] || k[TOKENS] != v[TOKENS]) return false;
-  if (!divides(k[HEADS], q[HEADS]) || !divides(v[HEADS], q[HEADS])) return false;
+  if (!tw_divides_heads(k[HEADS], q[HEADS]) || !tw_divides_heads(v[HEADS], q[HEADS])) return false;
   self->problem.sizes = (tw_attention_sizes){
       tw_count(shape, batch_rank), q[HEADS], k[HEADS], v[HEADS], q[TOKENS], k[TOKENS], q[DEPTH], v[DEPTH]};
   shape += batch_rank;

@@ -1,13 +1,9 @@
 // The entry points of attention.
 #include "attention/problem.h"
 
-TW_INLINE bool divides(tw_index fewer, tw_index heads) {
-  return fewer > 0 ? (uintptr_t)heads % fewer == 0 : !fewer && !heads;
-}
-
 TW_INLINE bool are_valid(const tw_attention_sizes *sizes) {
   return (sizes->batch | sizes->heads | sizes->queries | sizes->keys | sizes->depth | sizes->value_depth) >= 0 &&
-         divides(sizes->key_heads, sizes->heads) && divides(sizes->value_heads, sizes->heads);
+         tw_divides_heads(sizes->key_heads, sizes->heads) && tw_divides_heads(sizes->value_heads, sizes->heads);
 }
 
 TW_INLINE bool is_real(uint32_t element) { return element == TW_F32 || element == TW_F16 || element == TW_BF16; }

@@ -43,6 +43,11 @@ typedef struct {
 void tw_plan_attention(tw_attention_plan *, const tw_attention_sizes *, tw_index is_causal, tw_index threads,
                        const tw_attention_facts *);
 
+// Whether the heads of the queries can share `fewer` heads of keys or of values evenly.
+TW_INLINE bool tw_divides_heads(tw_index fewer, tw_index heads) {
+  return fewer > 0 ? (uintptr_t)heads % fewer == 0 : !fewer && !heads;
+}
+
 TW_INLINE tw_index tw_attention_parts(const tw_attention_sizes *sizes, const tw_attention_blocks *blocks) {
   return sizes->batch * tw_quotient(sizes->heads, blocks->group) *
          tw_ceil_div(sizes->queries * blocks->group, blocks->rows) *

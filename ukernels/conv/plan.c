@@ -228,7 +228,7 @@ TW_INLINE tw_index variant_of(const tw_conv_blocks *blocks, subject s) {
   if (s.copies_input) variant |= TW_COPIES_INPUT;
   if (s.regime.prefetches_rhs && s.layer->filter_is_packed) variant |= TW_PREFETCHES_FILTER;
   if (blocks->tap_rows == 1) variant |= TW_ONE_TAP_ROW;
-  if (s.core->prefetches_steps && !s.kernel->is_matrix_unit) variant |= TW_PREFETCHES_FILTER_STEPS;
+  if (tw_may_prefetch_steps(s.core, s.kernel)) variant |= TW_PREFETCHES_FILTER_STEPS;
   return variant;
 }
 

@@ -180,7 +180,7 @@ TW_INLINE int32_t plan_and_run(const tw_problem *given, tw_index id, tw_index co
   // A test in each step of K would cost too much, so tiles that prefetch their steps have a copy of their own. Where
   // all packed blocks go to that one, the other needs no packing.
   const bool short_k = plan.variant & TW_SHORT_K;
-  const bool has_steps = facts->core->prefetches_steps && !facts->kernels->is_matrix_unit && !facts->kernels->along_k;
+  const bool has_steps = tw_may_prefetch_steps(facts->core, facts->kernels) && !facts->kernels->along_k;
   const bool steps_take_packed = has_steps && tw_allows(&request, facts->kernels, TW_BY_DIRECT);
   if (tw_may_stream(&request, facts->core, facts->kernels) && plan.variant & TW_STREAMING_KERNEL) {
     run(p, &plan, variant_with(true, &request, facts) | TW_STREAMING_KERNEL, id, count, scratch, c);
@@ -248,7 +248,7 @@ int32_t tw_run_if_small(const tw_problem *given, const tw_case *c) {
 void tw_pack_operand(char *panels, tw_index panel_stride, const char *from, tw_index row_stride, tw_index depth_stride,
                      tw_index rows, tw_index depth, tw_index height, tw_index K0, tw_index is_lhs, const tw_case *c) {
   const tw_kernel_facts *kernel = c->facts->kernels;
-  const bool keeps_rows = kernel->along_k || (is_lhs && c->lhs_layout == TW_ROW_MAJOR && !kernel->needs_lhs_panels);
+  const bool keeps_rows = is_lhs ? tw_packs_lhs_as_rows(c->lhs_layout, kernel) : kernel->along_k;
   height = keeps_rows ? 1 : is_lhs ? kernel->m0 : kernel->n0;
   K0 = kernel->along_k ? 1 : kernel->k0;
   row_stride = known_or(is_lhs ? c->known.lhs_stride_m : c->known.rhs_stride_n, row_stride);

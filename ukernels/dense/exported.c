@@ -12,7 +12,7 @@ void tw_shared_workgroup(const tw_problem *problem, tw_index id, tw_index count,
   // The general workgroup tests the plan's bits. A test in each step of K would cost more than its prefetch gains, and
   // narrow tiles more code than they are worth.
   if (variant < 0) variant = planned & ((1 << TW_KERNEL_SHIFT) - 1) & ~(TW_PREFETCHES_STEPS | TW_NARROW);
-  if (variant & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS)) variant = (variant & ~TW_LHS_LAYOUT_MASK) | TW_STRIDED;
+  if (variant & TW_PACKS_LHS) variant = (variant & ~TW_LHS_LAYOUT_MASK) | TW_STRIDED;
   tw_facts sizes = *facts;
   if (variant & TW_PACKS_RHS) sizes.rhs_size = rhs_size;
   const tw_kernel_code code = {kernels->kernel, kernels->streaming_kernel, pack_lhs, pack_rhs};

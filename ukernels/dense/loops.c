@@ -230,7 +230,7 @@ TW_INLINE void prefetch_later_lhs(const tw_problem *p, tw_index index) {
 tw_variant tw_specialise_dense(tw_problem *p, const tw_facts *facts, const tw_kernel_code *code, tw_index variant,
                                uint32_t flags) {
   const tw_kernel_facts *kernel = &facts->kernels[variant >> TW_KERNEL_SHIFT];
-  const bool packs_lhs = variant & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS), along_k = kernel->along_k;
+  const bool packs_lhs = variant & TW_PACKS_LHS, along_k = kernel->along_k;
   if ((variant & TW_LHS_LAYOUT_MASK) == TW_ROW_MAJOR) p->lhs_stride_k = facts->lhs_size;
   if ((variant & TW_LHS_LAYOUT_MASK) == TW_COLUMN_MAJOR) p->lhs_stride_m = facts->lhs_size;
   // One variant packs a rhs of any layout.

@@ -29,7 +29,7 @@ TW_INLINE tw_index variant_of(tw_choice *choice, subject s) {
   }
   if (choice->strategy == TW_BY_PACKED || !tw_reads_rhs_in_place(s.request, kernel)) variant |= TW_PACKS_RHS;
   if (s.widens_panels) variant |= TW_PACKS_RHS;
-  const bool packs_nothing = !(variant & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS | TW_PACKS_RHS));
+  const bool packs_nothing = !(variant & (TW_PACKS_LHS | TW_PACKS_RHS));
   // Only a batch notices the loops over blocks and tiles. Other direct products share the code of streamed ones.
   if (packs_nothing && s.request->batch > 1 && (is_direct || (kernel->along_k && s.request->k <= choice->kc))) {
     variant |= TW_ONE_BLOCK;
@@ -221,7 +221,7 @@ void tw_plan_dense(tw_plan *result, const tw_request *given, const tw_facts *fac
   // Code for a product that is all edge is repaid only by many tiles.
   const bool has_many_tiles = request.batch > 1 || request.m > facts->core->tall_rows;
   if (has_many_tiles && request.n < kernel->n0 && !kernel->along_k) plan.variant |= TW_NARROW;
-  plan.packs_lhs = (plan.variant & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS)) != 0;
+  plan.packs_lhs = (plan.variant & TW_PACKS_LHS) != 0;
   plan.packs_rhs = (plan.variant & TW_PACKS_RHS) != 0;
   fit_blocks(&plan, s);
   lay_out_scratch(&plan, s);

@@ -33,6 +33,16 @@ TW_INLINE bool tw_reads_rhs_in_place(const tw_request *request, const tw_kernel_
   return suits && !kernel->converts_rhs && !kernel->needs_rhs_panels;
 }
 
+// Whether a lhs that is packed keeps its rows apart. Otherwise it is packed into panels.
+TW_INLINE bool tw_packs_lhs_as_rows(tw_index lhs_layout, const tw_kernel_facts *kernel) {
+  return kernel->along_k || (lhs_layout == TW_ROW_MAJOR && !kernel->needs_lhs_panels);
+}
+
+// Whether tiles may ask for their next steps of rhs. A matrix unit has no time between steps to do so.
+TW_INLINE bool tw_may_prefetch_steps(const tw_core *core, const tw_kernel_facts *kernel) {
+  return core->prefetches_steps && !kernel->is_matrix_unit;
+}
+
 // Whether the kernel gives the right result with this strategy.
 TW_INLINE bool tw_allows(const tw_request *request, const tw_kernel_facts *kernel, tw_strategy strategy) {
   if (request->rhs_layout == TW_PREPACKED) return strategy == TW_BY_PREPACKED && !kernel->along_k;

@@ -7,9 +7,9 @@
 
 enum { PAGE = 4096, L1_WAYS_TO_FILL = 6 };
 
-// Whether the tile should ask for its next steps of rhs. A matrix unit has no time between steps to do so.
+// Whether the tile should ask for its next steps of rhs.
 TW_INLINE bool prefetches_steps(subject s) {
-  return s.core->prefetches_steps && !s.kernel->is_matrix_unit && s.request->m > s.core->memory_bound_rows;
+  return tw_may_prefetch_steps(s.core, s.kernel) && s.request->m > s.core->memory_bound_rows;
 }
 
 // Of the rows of a dense rhs, up to a page. The higher it is, the fewer sets of a cache hold a column.

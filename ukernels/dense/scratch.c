@@ -82,7 +82,7 @@ TW_INLINE tw_index scratch_bound(const tw_request *request, const tw_facts *fact
     if (kernel->converts_lhs) bytes += (rows - kernel->m0) * TW_LHS_PITCH;
   }
   if (may_pack_lhs) {
-    const bool keeps_rows = kernel->along_k || (request->lhs_layout == TW_ROW_MAJOR && !kernel->needs_lhs_panels);
+    const bool keeps_rows = tw_packs_lhs_as_rows(request->lhs_layout, kernel);
     const tw_index row_bytes = tw_at_most(tw_times(depth, kernel->lhs_size), TW_MOST_KC_BYTES);
     tw_index lhs_bytes = kernel->m0 * (keeps_rows ? TW_LHS_PITCH : LHS_PANELS_AT_ONCE * row_bytes);
     if (request->lhs_layout != TW_ROW_MAJOR && !kernel->along_k && !facts->converts_sums) {

@@ -78,7 +78,7 @@ static tw_index distance(tw_index bits, tw_index planned) {
   // A variant without these only has more tests.
   enum { SHORTCUTS = TW_ONE_BLOCK | TW_ONE_TILE | TW_NARROW | TW_PREFETCHES_NO_BLOCKS };
   tw_index changes = (bits ^ planned) & ((1 << TW_KERNEL_SHIFT) - 1);
-  if (planned & (TW_PACKS_LHS_ROWS | TW_PACKS_LHS_PANELS)) changes &= ~TW_LHS_LAYOUT_MASK;
+  if (planned & TW_PACKS_LHS) changes &= ~TW_LHS_LAYOUT_MASK;
   return changes & ~((planned & SHORTCUTS) | TW_PREFETCHES_STEPS) ? INTPTR_MAX : changes;
 }
 
