@@ -18,7 +18,8 @@
 // still in flight, so lhs is prepared this many steps early, in a ring of twice as many.
 enum { TW_STAGED_AHEAD = 16, TW_STAGED_STEPS = 2 * TW_STAGED_AHEAD };
 #define TW_STAGE(ring, words, step, height, index, x) \
-  __builtin_memcpy((TW_WORD_OF(x, words) *)(ring) + ((step) & (TW_STAGED_STEPS - 1)) * (height) + (index), &(x), sizeof(x))
+  __builtin_memcpy((TW_WORD_OF(x, words) *)(ring) + ((step) & (TW_STAGED_STEPS - 1)) * (height) + (index), \
+                   &(x), sizeof(x))
 #define TW_REPEAT_STAGED(ring, words, step, height, index, x) \
   __builtin_bit_cast(__typeof__(x), TW_SPLAT(TW_WORD_OF(x, words), words, \
       ((const TW_WORD_OF(x, words) *)(ring))[((step) & (TW_STAGED_STEPS - 1)) * (height) + (index)]))

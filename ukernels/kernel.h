@@ -46,7 +46,7 @@ typedef struct {
   tw_index reduce_count, lhs_reduce_stride, rhs_reduce_stride;  // the result is the sum of this many products
   char *tile_sums;      // for a streaming kernel: room for the sums of the block, in whole tiles, and one more panel
   tw_index pass_steps;  // the rows of rhs that it reads at once
-  bool spreads_passes;  // those lie far apart
+  bool spreads_passes;  // the rows of a pass lie far apart in K, and are not neighbours
   bool is_far;          // rhs comes from memory
   tw_output output;
 } tw_block;
@@ -59,12 +59,12 @@ typedef void tw_kernel(const tw_block *block, uint32_t flags);
 // `columns`, which ends in the last vector, are not read. Every K loop of a kernel adds floats in
 // the same order, unless `any_order` lets it choose: an element's bits must not depend on its place.
 typedef void tw_k_loop(void *tile, const char *lhs, tw_index lhs_row_stride, tw_index lhs_step_stride,
-                           const char *rhs, tw_index rhs_step_stride, tw_index steps, tw_index rows,
-                           tw_index columns, bool accumulate, bool any_order, tw_prefetch_state *prefetch);
+                       const char *rhs, tw_index rhs_step_stride, tw_index steps, tw_index rows,
+                       tw_index columns, bool accumulate, bool any_order, tw_prefetch_state *prefetch);
 
 // Writes the first rows×columns of a dense height×width tile, and may change the tile. Once both are inlined with
 // the same constant size, the tile goes from the K loop to here in registers.
 typedef void tw_epilogue_function(const tw_output *output, uint32_t flags, void *tile, tw_index height, tw_index width,
-                         tw_index row, tw_index column, tw_index rows, tw_index columns);
+                                  tw_index row, tw_index column, tw_index rows, tw_index columns);
 
 #endif

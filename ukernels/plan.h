@@ -127,7 +127,7 @@ enum {
   TW_MOST_HALVINGS = 4,
 };
 
-// The threads that pay for being woken.
+// How many threads gain more time than it takes to wake them.
 TW_INLINE tw_index tw_threads_for(const tw_core *core, tw_index cycles, tw_index most) {
   return cycles < 2 * core->thread_cycles ? 1 : tw_min(most, tw_quotient(cycles, core->thread_cycles));
 }
@@ -154,7 +154,8 @@ TW_INLINE bool tw_ends_sooner(tw_index fewer, tw_index more, tw_index threads) {
   return tw_times(tw_ceil_div(fewer, threads), more) < tw_times(tw_ceil_div(more, threads), fewer);
 }
 
-// The most equal items, of whole tiles, that add little to a thread's `share` of tiles: from `most` down to `least`.
+// Into how many equal items to cut a thread's `share` of tiles: the most, from `most` down to `least`, for which
+// rounding them up to whole tiles adds little.
 TW_INLINE tw_index tw_even_items(tw_index share, tw_index least, tw_index most) {
   TW_UNROLLED
   for (int fewer = 1; fewer < TW_ITEMS_PER_THREAD; ++fewer) {

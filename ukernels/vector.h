@@ -31,7 +31,8 @@
 #define TW_COUNT_64(n) TW_COUNT_32(n), TW_COUNT_32(n + 32)
 #define TW_COUNT_128(n) TW_COUNT_64(n), TW_COUNT_64(n + 64)
 #define TW_NUMBERS(lanes) static const TW_VECTOR(int32_t, lanes) tw_numbers_##lanes = {TW_COUNT_##lanes(0)}
-TW_NUMBERS(1); TW_NUMBERS(2); TW_NUMBERS(4); TW_NUMBERS(8); TW_NUMBERS(16); TW_NUMBERS(32); TW_NUMBERS(64); TW_NUMBERS(128);
+TW_NUMBERS(1); TW_NUMBERS(2); TW_NUMBERS(4); TW_NUMBERS(8);
+TW_NUMBERS(16); TW_NUMBERS(32); TW_NUMBERS(64); TW_NUMBERS(128);
 #define TW_IF_LANES(lanes) char (*)[lanes]: tw_numbers_##lanes
 #define TW_LANE_NUMBERS(lanes) \
   _Generic((char (*)[lanes])0, TW_IF_LANES(1), TW_IF_LANES(2), TW_IF_LANES(4), TW_IF_LANES(8), TW_IF_LANES(16), \

@@ -47,8 +47,8 @@ bool tw_run(call *call, job *job, bool follows_limit) {
 }
 
 bool tw_may_update_in_place(word m, word n, word k, word batch) {
-  // From this depth a copy of the result adds a few percent at most. Reading an element from memory takes as long
-  // as so many multiplies.
+  // From LONG_DEPTH on, a copy of the result adds a few percent at most. Reading an element from memory takes as long
+  // as MULTIPLIES_PER_READ multiplies.
   enum { LONG_DEPTH = 512, MULTIPLIES_PER_READ = 16 };
   const uint64_t twentieth_of_a_second = (uint64_t)1 << 31;
   const uint64_t each_step = tw_times(m, n) + tw_times((uint64_t)m + n, MULTIPLIES_PER_READ);

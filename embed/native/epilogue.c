@@ -170,7 +170,8 @@ bool tw_join_rows(call *call, epilogue_call *self) {
 // Returns its `per`, or 0. Kernels load neighbouring values, so any others are copied.
 static char bind_array(call *call, tw_operand *bound, operand *x) {
   const word down = x->rank - 2, across = x->rank - 1;
-  const bool has_rows = x->shape[down] > 1 && x->strides[down], has_columns = x->shape[across] > 1 && x->strides[across];
+  const bool has_rows = x->shape[down] > 1 && x->strides[down];
+  const bool has_columns = x->shape[across] > 1 && x->strides[across];
   if (!has_columns) tw_transpose(x);
   if ((has_rows || has_columns) && !tw_require_rows(call, x)) return 0;
   if (!has_columns) tw_transpose(x);

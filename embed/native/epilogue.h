@@ -1,12 +1,13 @@
 // The epilogue of any operation, from Python's arguments to a tw_epilogue. ops/epilogue/ has the other half.
 //
-// An operation lists it, finds its record by the key, reads it, reshapes its arrays as it does its result, and binds it.
+// An operation calls tw_list_epilogue, finds its own record by that key, and calls tw_read_epilogue. It then reshapes
+// the arrays as it does its result, and calls tw_bind_epilogue.
 #ifndef TW_EPILOGUE_CALL_H
 #define TW_EPILOGUE_CALL_H
 
 #include "operand.h"
 
-// The flagged steps come in the order of tw_epilogue, up to the bounds of clamp, which are one pair. Then comes the list.
+// The flagged steps come in the order of tw_epilogue, up to the bounds of clamp, which are one pair. The list is last.
 #define PLACE_OF(step) (offsetof(tw_epilogue, step) / sizeof(void *))
 enum { BIAS = PLACE_OF(bias), LOW = PLACE_OF(low), HIGH = PLACE_OF(high), FLAGGED = PLACE_OF(steps) };
 enum { LIST = LOW + 1, EPILOGUE_ARGUMENTS };
@@ -16,7 +17,7 @@ enum { MOST_LISTED = TW_MOST_STEPS * TW_MOST_OPERANDS, SPARE_OPERANDS = 4 };
 typedef struct {
   object *sum_dtype, *value_dtype;  // the second is that after the flagged steps
   word column_steps, sum_steps;     // a bit for each flagged step whose operand is per column, and has the sums' type
-  object *operand_dtypes;           // a tuple, with the type that each listed operand must have, or None for its default
+  object *operand_dtypes;           // a tuple: the type that each listed operand must have, or None for its default
   const tw_step *defaults;          // the operands that are left out or take their default
 } epilogue_record;
 

@@ -111,8 +111,8 @@ static bool has_row_major_step(const epilogue_call *epilogue) {
   return false;
 }
 
-// A flagged operand for each column would be one for each row, which the kernels lack. That of a single column can be
-// repeated, and a bias can stand in for an addend.
+// Transposed, a bias or a scale would have one value for each row, which the kernels cannot apply. But the value of a
+// single column can be repeated, and a bias can become the addend.
 static bool is_better_transposed(const product *product, const operand *out) {
   const product_record *record = product->record;
   const operand *lhs = &product->matrices[LHS];

@@ -183,7 +183,7 @@ bool tw_allocate_temporary(call *call, operand *x, object *dtype, const word *sh
 }
 
 TW_INLINE void copy_elements(char *to, word to_step, const char *from, word from_step, word count, word size) {
-  // One value for a whole row doubles itself.
+  // To fill a row with one value, each copy doubles what is already there.
   if (!from_step && to_step == size && count > 64) {
     __builtin_memcpy(to, from, size);
     TW_ROLLED

@@ -41,7 +41,7 @@ typedef struct {
   object *none, *yes, *no, *exception, *int_type, *float_type, *str_type, *tuple_type, *list_type;
   object *array_type, *scalar_type, *byte_dtype, *team_type;
   object *readers;       // by type: True for an array, a `tensor_reader`, or None
-  object *thread_limit;  // says how many of so many threads may work just now
+  object *thread_limit;  // takes a number of threads, and says how many of them may work just now
   word header_size;      // of every object. Its type is the last word of that
 } python;
 

@@ -87,9 +87,8 @@ static object *call_kernel(call *call, const sparse_record *record, object *cons
   tw_broadcast_shape(shape, leading, &x, x.rank - TENSOR_RANK);
   if (has_values && !tw_broadcast_shape(shape, leading, &values, values.rank - 1)) return NULL;
   sparse_problem p = {.record = record, .tensors = tw_count(shape, leading)};
-  if (!as_sequence(&p.x, &x, TENSOR_RANK, p.tensors) || (has_values && !as_sequence(&p.values, &values, 1, p.tensors))) {
-    return NULL;
-  }
+  if (!as_sequence(&p.x, &x, TENSOR_RANK, p.tensors)) return NULL;
+  if (has_values && !as_sequence(&p.values, &values, 1, p.tensors)) return NULL;
 
   object *out = given[OUT];
   const bool must_finish = record->accumulates && given[OUT_IS_A_COPY] != py.yes;

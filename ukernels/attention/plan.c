@@ -120,8 +120,9 @@ void tw_plan_attention(tw_attention_plan *result, const tw_attention_sizes *give
       .items = items,
       .threads = tw_min(threads, items),
       .cycles = cycles,
-      .reason = sizes.depth > MOST_DEPTH ? "only tiles with vectors along the depth take so great a depth"
-                : tile.along_depth       ? "it has the least estimated time: few rows suit vectors along the depth"
-                                         : "it has the least estimated time: there are rows enough for vectors along them",
+      .reason =
+          sizes.depth > MOST_DEPTH ? "only tiles with vectors along the depth take so great a depth"
+          : tile.along_depth       ? "it has the least estimated time: few rows suit vectors along the depth"
+                                   : "it has the least estimated time: there are rows enough for vectors along them",
   };
 }

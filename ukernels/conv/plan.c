@@ -4,8 +4,10 @@
 
 // A copy that serves several taps also holds the inputs between them, which must not be many.
 enum { MOST_COPIED_DILATION = 4 };
-// So many steps repay a tile's load and store of its sums, and so many pixels a pass over the filter.
-enum { LONG_ROW_STEPS = 192, BAND_PIXELS = 1024 };
+// A row of taps with this many steps of K is worth a tile's load and store of its sums.
+enum { LONG_ROW_STEPS = 192 };
+// A band with this many pixels is worth a pass over the whole filter.
+enum { BAND_PIXELS = 1024 };
 // The most scratch memory for each of its uses.
 enum { MOST_PART_BYTES = TW_MOST_SCRATCH / 4 };
 

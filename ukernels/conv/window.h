@@ -51,7 +51,7 @@ typedef struct {
   tw_range outputs, taps;
 } tw_run_of_outputs;
 
-// The longest one that `outputs` starts with.
+// The longest such run at the start of `outputs`.
 TW_INLINE tw_run_of_outputs tw_first_run(const tw_conv_axis *axis, tw_range outputs, tw_range taps) {
   const tw_range live = tw_on_input(taps, tw_input_of(axis, outputs.first, 0), axis->dilation, axis->inputs);
   // It ends where one more tap reaches the input, or where the last one leaves it.
@@ -79,7 +79,7 @@ TW_INLINE bool tw_join_lines(tw_conv_axis *line, tw_index count, tw_index input_
   return true;
 }
 
-// A step that is never taken need not stand in the way of any plan.
+// One tap has no use for a dilation, nor one output for a stride. At 1, they rule out no plan.
 TW_INLINE void tw_drop_unused_steps(tw_conv_axis *axis) {
   if (axis->taps == 1) axis->dilation = 1;
   if (axis->outputs == 1) axis->stride = 1;

@@ -72,8 +72,8 @@ TW_INLINE void tw_multiply_dense_rows(const tw_block *block, tw_place place, tw_
            true, false, NULL);
 }
 
-// Whether the last rows should take `width` columns at once. Their few sums would wait for each other,
-// and unless the product is uniform they may not make more by dividing K.
+// Whether the last rows should take `width` columns at once. Their tile has too few accumulators to hide their
+// latency, and unless the product is uniform it may not make more by dividing K.
 TW_INLINE bool tw_widens(const tw_block *block, tw_place place, tw_index width) {
   return block->may_widen && place.steps >= TW_RUN_STEPS && block->columns - place.column >= width;
 }

@@ -4,15 +4,16 @@
 #include "dense/ranking.h"
 #include "select.h"
 
-// The most sums that are made from a converted addend at once.
-enum { STAGE_BYTES = 256 << 10 };
+// An addend that is not a matrix of sums is converted into one, in scratch memory, up to this much at a time.
+enum { ADDEND_BYTES = 256 << 10 };
 
 TW_INLINE tw_ranked winner(const tw_request *request, const tw_facts *facts) {
   const tw_ranking ranking = tw_rank(request, facts);
   return tw_winner(&ranking, request, facts->core);
 }
 
-// Each kernel adds to the code and to the time to compile, so one for vectors must be half as fast again.
+// Each kernel adds to the code and to the time to compile, so one for M = 1 or N = 1 must be 1.5 times as fast as
+// the main one.
 TW_INLINE tw_index kernel_for_vector(const tw_request *request, const tw_facts *facts, tw_index main) {
   const tw_ranked found = winner(request, facts);
   if (facts->kernels[found.kernel].along_k != facts->kernels[main].along_k) return found.kernel;
@@ -87,11 +88,11 @@ TW_INLINE tw_plan plan_for(const tw_problem *p, const tw_case *c, tw_index threa
   return plan;
 }
 
-// The stage follows the plan's own scratch memory.
-TW_INLINE tw_index with_stage(tw_index scratch, tw_index rows, tw_index columns, const tw_case *c) {
+// The converted addend follows the plan's own scratch memory.
+TW_INLINE tw_index with_addend(tw_index scratch, tw_index rows, tw_index columns, const tw_case *c) {
   if (!c->convert_addend) return scratch;
   return tw_round_up(scratch, TW_CACHE_LINE) +
-         tw_at_most(tw_times(tw_times(rows, columns), c->facts->sum_size), STAGE_BYTES);
+         tw_at_most(tw_times(tw_times(rows, columns), c->facts->sum_size), ADDEND_BYTES);
 }
 
 // Enough for this case on any CPU, at these sizes and at smaller ones, and at least `others`.
@@ -101,20 +102,20 @@ tw_index tw_case_scratch(const tw_problem *given, tw_index others, uint64_t cpu,
   tw_index bytes;
   if (is_static(c)) {
     const tw_plan plan = plan_for(&p, c, 1);
-    bytes = with_stage(plan.scratch, p.m, tw_min(p.n, plan.blocks.nc), c);
+    bytes = with_addend(plan.scratch, p.m, tw_min(p.n, plan.blocks.nc), c);
   } else {
     const tw_request request = tw_at_least_one(request_for(&p, c, 1));
-    bytes = with_stage(tw_dense_scratch_bound(&request, c->facts, c->known.k != TW_UNKNOWN), request.m, request.n, c);
+    bytes = with_addend(tw_dense_scratch_bound(&request, c->facts, c->known.k != TW_UNKNOWN), request.m, request.n, c);
   }
   return tw_max(others, bytes ? bytes + TW_CACHE_LINE : 0);
 }
 
 // Kernels add only a matrix of sums, so any other addend is turned into one, a block at a time.
-TW_INLINE void multiply_staged(tw_problem p, const tw_variant *v, const tw_case *c, tw_index index, tw_item item,
-                               char *scratch, char *stage) {
+TW_INLINE void convert_and_multiply(tw_problem p, const tw_variant *v, const tw_case *c, tw_index index,
+                                    tw_item item, char *scratch, char *converted) {
   enum { FEWEST_TILES_DOWN = 8 };
   const tw_index m0 = c->facts->kernels->m0, n0 = c->facts->kernels->n0,
-                 most_sums = tw_quotient(STAGE_BYTES, v->sum_size);
+                 most_sums = tw_quotient(ADDEND_BYTES, v->sum_size);
   const tw_index width =
       tw_min(tw_min(item.columns, p.blocks.nc), tw_quotient(most_sums, FEWEST_TILES_DOWN * m0 * n0) * n0);
   const tw_index height = tw_quotient(most_sums, width * m0) * m0, row_stride = p.addend_stride_m;
@@ -126,9 +127,9 @@ TW_INLINE void multiply_staged(tw_problem p, const tw_variant *v, const tw_case 
     for (tw_index column = item.column; column < item.column + item.columns; column += width) {
       const tw_index rows = tw_min(height, item.row + item.rows - row),
                      columns = tw_min(width, item.column + item.columns - column);
-      c->convert_addend(stage, p.addend_stride_m, addend + row * row_stride + column * c->addend_step, row_stride,
+      c->convert_addend(converted, p.addend_stride_m, addend + row * row_stride + column * c->addend_step, row_stride,
                         c->addend_step, rows, columns, 1, 1);
-      p.addend = (const char *)((uintptr_t)stage - row * p.addend_stride_m - column * v->sum_size);
+      p.addend = (const char *)((uintptr_t)converted - row * p.addend_stride_m - column * v->sum_size);
       tw_multiply_region(&p, v, index, row, column, rows, columns, scratch);
     }
   }
@@ -145,7 +146,7 @@ TW_INLINE void run(tw_problem p, const tw_plan *plan, tw_index variant, tw_index
   for (uintptr_t number = id; tw_find_item(&item, &p, number); number += count) {
     TW_ROLLED
     for (tw_index index = item.first; index < item.end; ++index) {
-      multiply_staged(p, &v, c, index, item, scratch, scratch + tw_round_up(plan->scratch, TW_CACHE_LINE));
+      convert_and_multiply(p, &v, c, index, item, scratch, scratch + tw_round_up(plan->scratch, TW_CACHE_LINE));
     }
   }
 }
@@ -160,7 +161,7 @@ TW_INLINE tw_index variant_with(bool short_k, const tw_request *request, const t
   return may_be_short && short_k ? tw_dense_variant(request, facts, TW_BY_STREAMED) : of_long_k;
 }
 
-// A constant, but for the work items of a product that is long enough to share.
+// The plan for known sizes. Only its work items depend on the threads, so all the rest folds to constants.
 TW_INLINE tw_plan static_plan(const tw_problem *p, const tw_case *c, tw_index threads) {
   tw_plan plan = plan_for(p, c, 1);
   const tw_blocks shared = plan_for(p, c, threads).blocks;

@@ -53,7 +53,9 @@ void tw_finish_sums(const tw_output *given, uint32_t flags, const char *sums, tw
         __builtin_memcpy(tile, sums + column * sum_size, lanes * sum_size);
       } else {
         TW_ROLLED
-        for (tw_index i = 0; i < count; ++i) __builtin_memcpy(tile + i * sum_size, sums + (column + i) * sum_size, sum_size);
+        for (tw_index i = 0; i < count; ++i) {
+          __builtin_memcpy(tile + i * sum_size, sums + (column + i) * sum_size, sum_size);
+        }
       }
       epilogue(&output, flags, tile, 1, lanes, row, column, 1, count);
     }

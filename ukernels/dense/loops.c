@@ -49,6 +49,7 @@ TW_INLINE void place_lhs(const tw_problem *p, const tw_variant *v, tw_block *blo
 
 // The next block of rhs is asked for during this many rows, so that it is still in L2 when it is needed.
 enum { ROWS_BEFORE_NEXT_RHS = 128 };
+// The prefetch distance along a batch of small lhs matrices.
 enum { BATCH_AHEAD = 4096 };
 
 // A count×depth matrix, along whichever axis lies closer together.

@@ -111,7 +111,7 @@ TW_INLINE void split(tw_plan *plan, subject s) {
   const uint64_t usual = multiplying > moving ? multiplying : moving;
   plan->cycles = tw_cycles_of(tw_times(request->batch, usual));
 
-  // What a product may spend apart from its multiplies rules if it is thin or small.
+  // In a thin or small product, most of the worst time goes to other things than multiplies.
   const uint64_t misses = pieces(request->lhs_layout, m, k) + pieces(request->rhs_layout, k, n);
   const uint64_t waits =
       PRODUCT_CYCLES + read / SLOW_BYTES + written * FRESH_BYTE_CYCLES + tw_times(misses, MISS_CYCLES);
@@ -215,7 +215,7 @@ void tw_plan_dense(tw_plan *result, const tw_request *given, const tw_facts *fac
   if (!is_tuned) choose_strategy(&plan, s);
   if (!plan.choice.kc) choose_blocks(&plan, s);
   plan.variant = variant_of(&plan.choice, s);
-  // The tests for them would slow a single row, which reads its panels as fast as they come.
+  // Testing at run time whether to prefetch would slow a single row, which reads its panels as fast as they come.
   const bool prefetches_blocks = plan.choice.prefetch_lhs || plan.choice.prefetch_rhs;
   if (request.rhs_layout == TW_PREPACKED && !prefetches_blocks) plan.variant |= TW_PREFETCHES_NO_BLOCKS;
   // Code for a product that is all edge is repaid only by many tiles.
@@ -242,6 +242,7 @@ tw_index tw_transposing_pays(tw_index m, tw_index n, tw_index k, tw_index lhs, t
   if (n == 1 && lhs == TW_ROW_MAJOR && k <= SHORT_ROW && m > 4 * SHORT_ROW) return true;
   // A column-major matrix by a few columns is then read along its memory. If K is long, that is worth the copy.
   if (lhs == TW_COLUMN_MAJOR && (n == 1 || (n <= FEW_COLUMNS && m >= 4 * FEW_COLUMNS && k >= 2 * n))) return true;
-  // It saves transposing the result. Unless lhs is column-major too, it costs packing both, which is faster.
+  // A column-major output then needs no copy. Unless lhs is column-major too, both operands have to be packed instead,
+  // which is faster if K is short.
   return out == TW_COLUMN_MAJOR && (lhs == TW_COLUMN_MAJOR || k <= 2 * tw_min(m, n));
 }

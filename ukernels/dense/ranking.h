@@ -7,7 +7,7 @@
 enum {
   // Sizes above this one share a kernel, and so compiled code, whatever their edges.
   TW_MOST_RANKED_SIZE = 256,
-  // It stands for them: the tiles' sizes divide it.
+  // Such sizes are ranked as this one. It has many factors, so that few tiles leave an edge in it.
   TW_LARGE = 6720,
   // The accumulators of a kernel whose vectors run along K have their lanes added up.
   TW_LANE_SUM_CYCLES = 1,
@@ -69,7 +69,8 @@ TW_INLINE uint64_t tw_step_ticks(const tw_core *core, const tw_kernel_facts *ker
   // Whole vectors of both operands in place are seldom aligned, and then take two loads each.
   if (kernel->along_k) loads *= 2;
   const uint32_t load_ticks = loads * ((uint32_t)TW_TICKS_PER_CYCLE / (uint32_t)core->loads);
-  // A thin tile hides half of the latency in a second set of accumulators, and one with no mask to apply hides more.
+  // A step waits for the latency of the last. A thin tile hides half of that in a second set of accumulators, and a
+  // scalar one, which has no mask to apply, hides more.
   const tw_index exposed = tw_is_scalar(kernel) ? TW_TICKS_PER_CYCLE * 5 / 16 : TW_TICKS_PER_CYCLE / 2;
   const uint64_t fewest = tw_max(load_ticks, core->latency * exposed);
   // A 16-bit element of lhs is broadcast and widened, which shows if a single atom of 256 bits uses it.
@@ -283,8 +284,8 @@ TW_INLINE tw_ranking tw_rank(const tw_request *request, const tw_facts *facts) {
   return ranking;
 }
 
-// Each further kernel in use costs a compile, or adds to a program. So a product takes the main one unless another
-// saves a good part of its time.
+// Each further kernel in use costs a compile, or adds to a program. So a product takes the main kernel, that of large
+// products, unless another saves a good part of its time.
 TW_INLINE tw_ranked tw_winner(const tw_ranking *ranking, const tw_request *request, const tw_core *core) {
   const bool has_rows = request->lhs_layout == TW_ROW_MAJOR;
   // Any gain counts for the shapes that come again and again: small ones, batches, and few or very many rows by

@@ -12,7 +12,8 @@ TW_INLINE bool prefetches_steps(subject s) {
   return tw_may_prefetch_steps(s.core, s.kernel) && s.request->m > s.core->memory_bound_rows;
 }
 
-// Of the rows of a dense rhs, up to a page. The higher it is, the fewer sets of a cache hold a column.
+// The largest power of two, up to a page, that divides the bytes in a row of a dense rhs. The higher it is, the fewer
+// sets of a cache hold a column.
 TW_INLINE tw_index row_alignment(subject s) {
   const uintptr_t bytes = (uintptr_t)s.request->n * s.kernel->rhs_size | PAGE;
   return bytes & -bytes;
@@ -135,7 +136,7 @@ TW_INLINE regime prepacked_regime(subject s) {
   const tw_index m = s.request->m;
   regime found = kernel->converts_lhs && m > kernel->m0 ? REGIME(packed_lhs) : REGIME(prepacked);
   const bool has_short_panels = m == 1 && s.request->k <= tw_quotient(TW_MOST_KC_BYTES, kernel->lhs_size);
-  // Prefetching whole blocks costs the fewest of these rows a tenth if the weights are near after all.
+  // If the weights are in a cache after all, prefetching whole blocks slows `streamed_rows` rows by a tenth.
   const tw_index fewest_rows = core->streamed_rows + !tw_is_far(s.rhs_bytes, core);
   const bool has_time_to_prefetch =
       waits_for_panels(s) ? m >= fewest_rows : m >= 2 * core->streamed_rows && rhs_exceeds(s, tw_l2(core));
@@ -175,7 +176,7 @@ TW_INLINE tw_index even_kc(subject s, tw_index most) {
   return most >= 4 * line ? tw_even_block(s.request->k, most, line) : tw_round_up(most, step);
 }
 
-// Of a packed block: KC, unless all of K is less.
+// The depth of a packed block: KC, unless all of K is less.
 TW_INLINE tw_index packed_depth(subject s, tw_index kc) {
   return s.request->k < kc ? tw_round_up(s.request->k, s.kernel->along_k ? 1 : s.kernel->k0) : kc;
 }
@@ -189,8 +190,8 @@ TW_INLINE bool packs_as_fast_unaided(subject s) {
 }
 
 TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
-  // Rows take several panels at once if they are so few, and want a block with many: see `divides_k`.
-  enum { FEWEST_ROWS = 4, THEIR_PANELS = 16 };
+  // With few rows of lhs, a tile takes several panels of rhs at once, so a block needs many: see `divides_k`.
+  enum { FEW_ROWS = 4, PANELS_FOR_FEW_ROWS = 16 };
   const tw_request *request = s.request;
   const tw_kernel_facts *kernel = s.kernel;
   const tw_index m = request->m, k = request->k;
@@ -200,7 +201,7 @@ TW_INLINE void packed_blocks(tw_plan *plan, subject s) {
   choice->kc = tw_max(tw_quotient(found.kc_bytes, kernel->lhs_size), 1);
   choice->nc = tw_quotient(found.block_bytes, packed_depth(s, even_kc(s, choice->kc)) * kernel->rhs_size);
   if (request->rhs_layout == TW_PREPACKED && m <= kernel->m0) {
-    if (m <= FEWEST_ROWS) choice->nc = tw_max(choice->nc, THEIR_PANELS * kernel->n0);
+    if (m <= FEW_ROWS) choice->nc = tw_max(choice->nc, PANELS_FOR_FEW_ROWS * kernel->n0);
     // One strip widens lhs only once.
     if (kernel->rhs_size < kernel->lhs_size) choice->nc = TW_WHOLE;
   }

@@ -5,9 +5,17 @@
 #include "dense/loops.h"
 #include "dense/ranking.h"
 
-enum { LHS_PANELS_AT_ONCE = 8, MOST_DEPTH_IN_STREAMS = 8 };
-// A streaming kernel keeps the sums of all rows, and runs through so much of K between two looks for Ctrl-C.
-enum { MOST_STREAMING_ROWS = 64, STREAMING_KC = 1 << 16, MOST_PASS_STEPS = 48, FEWEST_PASSES = 4 };
+// MC, in panels, when lhs is packed into them.
+enum { LHS_PANELS_AT_ONCE = 8 };
+// The KC of a streamed rhs is at most this multiple of the streams that the core's hardware prefetches.
+enum { MOST_DEPTH_IN_STREAMS = 8 };
+// The limits of a streaming kernel.
+enum {
+  MOST_STREAMING_ROWS = 64,  // of lhs, since it keeps the sums of them all
+  STREAMING_KC = 1 << 16,    // the depth between two looks for Ctrl-C
+  MOST_PASS_STEPS = 48,      // the rows of rhs that it reads at once
+  FEWEST_PASSES = 4,         // K must take more, or keeping the sums apart from the output does not pay
+};
 
 // A product and the kernel that was chosen for it.
 typedef struct {

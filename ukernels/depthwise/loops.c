@@ -77,7 +77,8 @@ TW_INLINE void copy_filter(char *to, const char *filter, const tw_conv_layer *la
 }
 
 void tw_pack_depthwise_filter(char *to, const char *filter, const tw_conv_layer *layer, tw_index element_size) {
-  copy_filter(to, filter, layer, (channel_run){layer->groups, layer->filter_stride_filter, element_size, layer->groups});
+  const channel_run all = {layer->groups, layer->filter_stride_filter, element_size, layer->groups};
+  copy_filter(to, filter, layer, all);
 }
 
 TW_INLINE void use_filter(tw_depthwise_row *row, const tw_conv_problem *p, tw_index first_channel, channel_run run,

@@ -23,7 +23,8 @@ TW_INLINE uint64_t ticks_of_row(const tw_conv_layer *layer, const tw_kernel_fact
   const tw_index taps = layer->y.taps * layer->x.taps, sums = kernel->m0 * kernel->n0 / kernel->atom_n;
   const tw_index addresses = layer->y.taps * tw_line_entries(&layer->x, kernel->m0) + taps;
   const tw_index loads = addresses * (1 + kernel->n0 / (kernel->atom_n * kernel->k0));
-  const uint64_t each = tw_times(tw_ceil_div(taps, kernel->k0) * sums, kernel->atom_ticks) + tw_times(loads, LOAD_TICKS);
+  const uint64_t each =
+      tw_times(tw_ceil_div(taps, kernel->k0) * sums, kernel->atom_ticks) + tw_times(loads, LOAD_TICKS);
   const uint64_t tiles = tw_times(tw_ceil_div(layer->x.outputs, kernel->m0), tw_ceil_div(layer->groups, kernel->n0));
   return tw_times(tiles, each * (layer->groups < kernel->n0 ? COPYING_FACTOR : 1));
 }

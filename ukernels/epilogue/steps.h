@@ -1,6 +1,6 @@
-// An epilogue's list of steps. It is interpreted, and the interpreter folds away once the list's form is a constant: the
-// kind of each step, and the `per` and the type of each operand. list.c and step.c are pieces of their own, so that the
-// linker knows the length of a list before it inlines any step, and the kind of a step before it inlines its code.
+// An epilogue's list of steps. It is interpreted, and the interpreter folds away once the list's form is a constant:
+// the kind of each step, and the `per` and the type of each operand. list.c and step.c are pieces of their own, so that
+// the linker knows the length of a list before it inlines any step, and the kind of a step before it inlines its code.
 #ifndef TW_EPILOGUE_STEPS_H
 #define TW_EPILOGUE_STEPS_H
 

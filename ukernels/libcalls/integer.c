@@ -21,8 +21,12 @@
   } \
   uint##bits##_t LIBCALL(__udiv##suffix)(uint##bits##_t a, uint##bits##_t b) { return divide##bits(a, b).quotient; } \
   uint##bits##_t LIBCALL(__umod##suffix)(uint##bits##_t a, uint##bits##_t b) { return divide##bits(a, b).remainder; } \
-  int##bits##_t LIBCALL(__div##suffix)(int##bits##_t a, int##bits##_t b) { return divide_signed##bits(a, b).quotient; } \
-  int##bits##_t LIBCALL(__mod##suffix)(int##bits##_t a, int##bits##_t b) { return divide_signed##bits(a, b).remainder; }
+  int##bits##_t LIBCALL(__div##suffix)(int##bits##_t a, int##bits##_t b) { \
+    return divide_signed##bits(a, b).quotient; \
+  } \
+  int##bits##_t LIBCALL(__mod##suffix)(int##bits##_t a, int##bits##_t b) { \
+    return divide_signed##bits(a, b).remainder; \
+  }
 DIVISION(32, si3)
 DIVISION(64, di3)
 
@@ -33,7 +37,8 @@ int64_t LIBCALL(__ashrdi3)(int64_t x, int count) { return x >> count; }
 
 #ifdef AEABI
 // A vector is returned in consecutive registers: the quotient, then the remainder.
-#define BOTH(bits, division) ({ const __auto_type d = division; (TW_VECTOR(uint##bits##_t, 2)){d.quotient, d.remainder}; })
+#define BOTH(bits, division) \
+  ({ const __auto_type d = division; (TW_VECTOR(uint##bits##_t, 2)){d.quotient, d.remainder}; })
 uint32_t AEABI(uidiv)(uint32_t a, uint32_t b) { return divide32(a, b).quotient; }
 int32_t AEABI(idiv)(int32_t a, int32_t b) { return divide_signed32(a, b).quotient; }
 TW_VECTOR(uint32_t, 2) AEABI(uidivmod)(uint32_t a, uint32_t b) { return BOTH(32, divide32(a, b)); }

@@ -6,10 +6,14 @@ enum { CHUNK = 16 };
 // Each chunk is read whole before it is written, so the two ranges may overlap.
 TW_INLINE void move(uint8_t *to, const uint8_t *from, size_t size) {
   if ((uintptr_t)to - (uintptr_t)from >= size) {
-    TW_ROLLED for (; size >= CHUNK; size -= CHUNK, to += CHUNK, from += CHUNK) TW_STORE(uint8_t, to, TW_LOAD(uint8_t, CHUNK, from));
+    TW_ROLLED for (; size >= CHUNK; size -= CHUNK, to += CHUNK, from += CHUNK) {
+      TW_STORE(uint8_t, to, TW_LOAD(uint8_t, CHUNK, from));
+    }
     TW_ROLLED while (size--) *to++ = *from++;
   } else {
-    TW_ROLLED for (; size >= CHUNK; size -= CHUNK) TW_STORE(uint8_t, to + size - CHUNK, TW_LOAD(uint8_t, CHUNK, from + size - CHUNK));
+    TW_ROLLED for (; size >= CHUNK; size -= CHUNK) {
+      TW_STORE(uint8_t, to + size - CHUNK, TW_LOAD(uint8_t, CHUNK, from + size - CHUNK));
+    }
     TW_ROLLED while (size--) to[size] = from[size];
   }
 }

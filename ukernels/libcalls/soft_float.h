@@ -145,7 +145,9 @@ typedef double df;
 #define OUT(type, x) BIT_CAST(type, (UNSIGNED(type))encode(FORMAT_##type, x))
 
 #define COMPARISON(name, type, unordered) \
-  intptr_t LIBCALL(__##name##type##2)(type a, type b) { return compare(FORMAT_##type, BITS(type, a), BITS(type, b), unordered); }
+  intptr_t LIBCALL(__##name##type##2)(type a, type b) { \
+    return compare(FORMAT_##type, BITS(type, a), BITS(type, b), unordered); \
+  }
 
 // All that needs no more room than the format's own bits.
 #define NARROW_ROUTINES(type, suffix) \
@@ -175,7 +177,9 @@ typedef double df;
 
 // All that needs room for a whole product.
 #define WIDE_ROUTINES(type, suffix) \
-  type LIBCALL(__mul##type##3)(type a, type b) { return OUT(type, multiply(FORMAT_##type, IN(type, a), IN(type, b))); } \
+  type LIBCALL(__mul##type##3)(type a, type b) { \
+    return OUT(type, multiply(FORMAT_##type, IN(type, a), IN(type, b))); \
+  } \
   type LIBCALL(fma##suffix)(type a, type b, type c) { \
     return OUT(type, add(multiply(FORMAT_##type, IN(type, a), IN(type, b)), IN(type, c))); \
   }

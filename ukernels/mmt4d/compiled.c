@@ -35,7 +35,7 @@ void tw_mmt4d_workgroup(const void *lhs, const void *rhs, const char *start, cha
   }
 }
 
-// For M tiles of K multiplies each. Only the threads and the number of work items mean anything.
+// Plans M tiles of K multiplies each. Only the threads and the number of work items mean anything.
 void tw_plan_mmt4d(tw_plan *result, const tw_request *given, const tw_facts *facts) {
   // Of the slowest tile, the generic one, whose every add waits for the one before.
   const tw_index multiply_ticks = facts->core->latency * TW_TICKS_PER_CYCLE;

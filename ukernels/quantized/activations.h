@@ -15,7 +15,8 @@ typedef TW_VECTOR(int32_t, TW_CHUNK) tw_chunk;
 // These give places in bytes. `k` counts from the start of the span.
 TW_INLINE_LATER tw_index tw_lhs_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
   if (!tile->rounds_lhs) return (row * format->group + k) * sizeof(float);
-  return row / tile->atom_m * tile->atom_m * tw_span(tile, format) + row % tile->atom_m * tile->atom_k + k * tile->atom_m;
+  return row / tile->atom_m * tile->atom_m * tw_span(tile, format) + row % tile->atom_m * tile->atom_k +
+         k * tile->atom_m;
 }
 
 TW_INLINE tw_index tw_mask_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
@@ -27,7 +28,8 @@ TW_INLINE_LATER tw_index tw_scale_place(const tw_quantized_tile *tile, const tw_
 }
 
 // Added to a run's sum over the codes, a correction makes it a sum over the values.
-TW_INLINE_LATER tw_index tw_correction_place(const tw_quantized_tile *tile, const tw_format *format, int row, tw_index k) {
+TW_INLINE_LATER tw_index tw_correction_place(const tw_quantized_tile *tile, const tw_format *format, int row,
+                                             tw_index k) {
   const tw_index before = tw_corrects(tile, format) ? tw_quotient(k, tw_run(tile, format)) : 0;
   return tw_scale_place(tile, format, row + tile->height) + before * tile->height * sizeof(int32_t);
 }
@@ -115,7 +117,9 @@ TW_INLINE void tw_write_integers(const tw_quantized_tile *tile, const tw_format 
         run_sums = negated_sums = 0;
       }
     }
-    if (tw_has_offsets(format)) *(float *)(to + tw_sum_place(tile, format, row, first)) = __builtin_reduce_add(sums) * scale;
+    if (tw_has_offsets(format)) {
+      *(float *)(to + tw_sum_place(tile, format, row, first)) = __builtin_reduce_add(sums) * scale;
+    }
   }
 }
 

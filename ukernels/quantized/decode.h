@@ -28,7 +28,8 @@ TW_INLINE tw_step_bytes tw_look_up(const tw_format *format, tw_step_bytes codes,
 // `count` bits of each byte of a line, moved from bit `from` to bit `to`.
 TW_INLINE tw_step_bytes tw_read_bits(const char *codes, int line, int from, int count, int to) {
   const tw_step_bytes bytes = TW_LOAD(uint8_t, TW_STEP * LANES, codes + line * TW_LINE_BYTES);
-  return (from >= to ? bytes >> (uint8_t)(from - to) : bytes << (uint8_t)(to - from)) & (uint8_t)(((1 << count) - 1) << to);
+  return (from >= to ? bytes >> (uint8_t)(from - to) : bytes << (uint8_t)(to - from)) &
+         (uint8_t)(((1 << count) - 1) << to);
 }
 
 // The step that starts at `k` in the group at `codes`: unsigned codes, or if `centred` signed values.
@@ -117,7 +118,8 @@ TW_INLINE_LATER tw_floats tw_read_values(const tw_format *format, const tw_curso
 // A row of weights, in the order of operations of the format's meaning. Unless `may_fuse`, every CPU gives these bits.
 TW_INLINE_LATER tw_floats tw_read_weights(const tw_format *format, const tw_cursor *cursor, int column, int k,
                                           bool may_fuse) {
-  const tw_floats factor = tw_read_factor(format, cursor, column, k), values = tw_read_values(format, cursor, column, k);
+  const tw_floats factor = tw_read_factor(format, cursor, column, k);
+  const tw_floats values = tw_read_values(format, cursor, column, k);
   if (format->zero_point.type) return factor * (values - tw_read_real(cursor, format->zero_point, column));
   const tw_floats scaled = factor * values;
   if (!format->offset.type) return scaled;

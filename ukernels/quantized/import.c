@@ -26,7 +26,9 @@ TW_INLINE void store_cells(const words *cells, char *block, const tw_move *move)
 TW_INLINE void import_block(const tw_move *moves, const char *file, tw_index row_stride, tw_index columns, char *block,
                             tw_index block_bytes) {
   TW_ROLLED
-  for (tw_index at = 0; at < block_bytes; at += TW_PANEL) ((volatile TW_IN_MEMORY(uint8_t, TW_PANEL) *)(block + at))->value = 0;
+  for (tw_index at = 0; at < block_bytes; at += TW_PANEL) {
+    ((volatile TW_IN_MEMORY(uint8_t, TW_PANEL) *)(block + at))->value = 0;
+  }
   words source = 0, cells;
   TW_ROLLED
   for (const tw_move *move = moves; move->mask; ++move) {

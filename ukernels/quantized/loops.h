@@ -157,7 +157,9 @@ TW_INLINE void tw_store_tile(TW_KERNEL_OF, tw_index block, uint32_t flags, float
   for (tw_index i = row; i < row + rows; ++i, sums += tile->width) {
     if (tw_has_overflowed(tile, format, sums)) {
       TW_ROLLED
-      for (tw_index j = 0; j < columns; j += LANES) tw_redo_overflowed(region, tile, format, block, sums + j, i, column + j);
+      for (tw_index j = 0; j < columns; j += LANES) {
+        tw_redo_overflowed(region, tile, format, block, sums + j, i, column + j);
+      }
     }
     if (columns == tile->width) {
       tile->epilogue(&region->output, flags, sums, 1, tile->width, i, column, 1, tile->width);
@@ -199,7 +201,9 @@ TW_INLINE_LATER void tw_run_quantized(TW_KERNEL_OF, tw_index chosen_block, uint3
             tile->multiply(tile, format, sums, lhs, rhs, spans, height, done > segment_start);
             lhs += spans * tw_lhs_span_bytes(tile, format);
             if (adds_segment) tw_add_segment(sums, tile, height, segment_start == 0);
-            if (done + spans == all_spans) tw_store_tile(region, tile, format, block, flags, sums, top + i, height, column);
+            if (done + spans == all_spans) {
+              tw_store_tile(region, tile, format, block, flags, sums, top + i, height, column);
+            }
           }
         }
         if (tw_interrupted(region->interrupt, done * span, (done + spans) * span, region->scratch)) return;

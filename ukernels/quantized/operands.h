@@ -146,7 +146,9 @@ TW_INLINE void tw_stage(const tw_quantized_tile *tile, const tw_format *format, 
     for (tw_index first = 0; first < tw_span(tile, format); first += format->group) {
       tw_prefetch_group(tile, format, &rhs.cursor, first);
       TW_ROLLED
-      for (unsigned column = 0; column < tile->width; column += LANES) tw_stage_group(tile, format, &rhs, column, first);
+      for (unsigned column = 0; column < tile->width; column += LANES) {
+        tw_stage_group(tile, format, &rhs, column, first);
+      }
     }
   }
 }

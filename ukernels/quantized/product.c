@@ -38,8 +38,8 @@ int32_t tw_matmul_quantized(const float *lhs, tw_index lhs_stride, const void *w
                             const tw_epilogue *epilogue, void *scratch, tw_index scratch_size,
                             const uint64_t *cpu_data) {
   if (scratch_size < TW_QUANTIZED_LEAST_SCRATCH) return TW_REFUSED;
-  return multiply(tw_select_quantized(flags, M, cpu_data[0]), tw_quantizing_format(flags), lhs, lhs_stride, weights, out,
-                  out_stride, M, N, K, block, flags, epilogue, scratch, scratch_size);
+  return multiply(tw_select_quantized(flags, M, cpu_data[0]), tw_quantizing_format(flags), lhs, lhs_stride, weights,
+                  out, out_stride, M, N, K, block, flags, epilogue, scratch, scratch_size);
 }
 
 int32_t tw_matmul_imported(const float *lhs, tw_index lhs_stride, const void *weights, void *out, tw_index out_stride,

@@ -1,6 +1,6 @@
 // What the quantised entry points and their kernels agree on. Strides count bytes.
-#ifndef TW_QUANTIZED_H
-#define TW_QUANTIZED_H
+#ifndef TW_QUANTIZED_REGION_H
+#define TW_QUANTIZED_REGION_H
 
 #include "plan.h"
 
@@ -25,11 +25,11 @@ typedef void tw_quantized_kernel(const tw_quantized_region *region, tw_index blo
 tw_quantized_kernel *tw_select_quantized(uint32_t flags, tw_index rows, uint64_t cpu);
 tw_quantized_kernel *tw_select_imported(uint32_t flags, tw_index rows, uint64_t cpu);
 
-// A product runs on the lowest tile for which this holds.
+// A product runs on the tile of least height that covers its rows.
 TW_INLINE bool tw_covers_rows(tw_index height, tw_index rows) { return rows <= height; }
 
-// Or else on the second tallest if this does, since a few full passes that decode cost less than staging. Or else on
-// the tallest.
+// If only the tallest tile does, or none, it runs on the second tallest where this holds: a few full passes that decode
+// the weights in registers cost less than one that first decodes them into the cache.
 TW_INLINE bool tw_repeats_over_rows(tw_index height, tw_index rows) {
   return height >= 4 && rows <= 3 * height && tw_round_up(rows, height) - rows <= 1;
 }

@@ -42,7 +42,7 @@ TW_INLINE int tw_span(const tw_quantized_tile *tile, const tw_format *format) {
 // The depth that has one factor and one offset.
 TW_INLINE int tw_sub_block(const tw_format *format) { return format->sub_block ?: format->group; }
 
-// A 16-bit lane starts from its correction, so only the sum over the values must fit in it, and not that over the codes.
+// A 16-bit lane starts from its correction, so only the sum over the values must fit in it, not that over the codes.
 TW_INLINE int tw_run(const tw_quantized_tile *tile, const tw_format *format) {
   if (!tile->sums_pairs) return tw_sub_block(format);
   const int steps = INT16_MAX / (2 * TW_LARGEST_ACTIVATION * tw_max(format->largest, 1));
