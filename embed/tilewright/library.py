@@ -83,7 +83,7 @@ class Tile:
     any_width: bool = False
     # It sums in its 16-bit output's type, so TW_SKIP_INTERMEDIATE_ROUNDINGS rules it out.
     rounds: bool = False
-    # If it has these, it is a function for each of these formats of weights, and none of its own name.
+    # A quantised tile has one function for each of these formats of weights, and none under its own name.
     formats: tuple[str, ...] = ()
     # What only its architecture's back end reads.
     details: dict[str, Any] = field(default_factory=dict, compare=False)
@@ -193,7 +193,7 @@ class Library:
         return self.products if own is None else self._products(own)
 
     def tiles_of(self, types: str | None = None, op: str | None = None) -> list[Tile]:
-        """Of one product, of one operation, or of both."""
+        """The tiles of one product, of one operation, or of both."""
         entries = (each for each in self._entries if types in (None, each["types"]))
         return [Tile(**_frozen(entry)) for entry in entries if op in (None, entry["op"])]
 

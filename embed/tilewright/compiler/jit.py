@@ -28,7 +28,7 @@ _serial_numbers = itertools.count()
 # LLVM keeps 9 KB for each library, even once it is unloaded, until its session ends. So a session takes
 # only this many, and ends when the last of them is dropped.
 _LIBRARIES_PER_SESSION = 32
-# These folders decide nothing about code that is not in its key. Every other file of the package may.
+# A change in these folders cannot change the code that a key of the cache stands for. One elsewhere may.
 _WITHOUT_EFFECT = ("bench", "cli")
 C_TYPES: dict[str, Any] = {
     "void": None,

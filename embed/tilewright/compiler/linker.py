@@ -28,7 +28,7 @@ from .ir import CPU_DATA
 _UNKNOWN_LIST, _LISTS_ARE_KNOWN = "tw_note_unknown_list", "tw_lists_are_known"
 _LISTS = ("tw_apply_steps", "tw_check_steps", _UNKNOWN_LIST)
 
-# By the suffix of its file.
+# A module at each stage of its compile, by the suffix of that stage's file.
 Stages = dict[str, str | bytes]
 
 

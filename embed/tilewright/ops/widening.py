@@ -34,7 +34,7 @@ def needs_float64(types: EpilogueTypes) -> bool:
 
 
 def unchecked_depth(types: Types, has_acc: bool) -> int:
-    """The greatest K at which the sums will do whatever the operands' values, or -1.
+    """The greatest K that needs no look at the operands' values to rule out float64, or -1 if none does.
 
     A quantised layer's bias is a part of its int32 sums by definition, and alone is no cause to look.
     """
@@ -56,7 +56,7 @@ def _magnitude(array: Array) -> int:
 
 
 def may_wrap(types: Types, a: Array, b: Array | Weights, acc: Array | None, steps: Mapping[str, Any]) -> bool:
-    """If so, the sums must be floats. A step that is to work on them as integers cannot have that."""
+    """Whether integer sums could wrap, and so must be floats. It raises if a step needs them as integers."""
     wraps = may_exceed_range(types, a, b, acc, steps)
     on_integers = [step.name for step in types.epilogue.listed if step.given and step.value.kind != "float"]
     if wraps and on_integers:
@@ -70,7 +70,7 @@ def may_wrap(types: Types, a: Array, b: Array | Weights, acc: Array | None, step
 def may_exceed_range(
     types: Types, a: Array, b: Array | Weights, acc: Array | None, steps: Mapping[str, Any]
 ) -> bool:
-    """By a bound on the integer sums. It reads only as much of the operands as it needs to."""
+    """Whether a bound on the integer sums is past their range. It reads no more operands than it must."""
     product = types.product
     if a.shape[-1] <= unchecked_depth(types, acc is not None):
         return False

@@ -64,11 +64,11 @@ class Emitter:
     # The type of the addend, if there is one. A fill is one element for all.
     addend: Element | None = None
     is_fill: bool = False
-    # There are no gaps between its rows.
+    # There are no gaps between the rows of rhs.
     is_rhs_dense: bool = False
     # If weights are packed at compile time, where those for each case's kernel start.
     weights_offsets: Mapping[Kernel, int] | None = None
-    # It serves all sizes and CPUs. Nothing can stand in for it, so see `refuse_without_permission`.
+    # A forced tile, for all sizes and CPUs. With no other to fall back on, see `refuse_without_permission`.
     tile: str | None = None
 
     def __post_init__(self) -> None:
@@ -78,7 +78,7 @@ class Emitter:
         self._known = {name: value if isinstance(value, int) else unknown for name, value in numbers.items()}
         levels = self._levels()
         self.cases = [case for level in levels for case in level]
-        # That of large sizes, on the least CPU.
+        # The case that takes large sizes on a CPU with only the target's own features.
         self.baseline = levels[-1][0]
         # The planner then folds away, and leaves one variant.
         self.is_static = all(self._known[size] != unknown for size in "mnk")

@@ -19,7 +19,7 @@ _MOST_PLAIN_COLUMNS = 32
 
 
 def every_kernel(product: Product, library: Library) -> list[Kernel]:
-    """For any CPU."""
+    """Those that can compute the product on any CPU, with or without widening its operands."""
     along_n = [
         Kernel(tile, other.lhs, other.rhs)
         for other in library.products.values()
@@ -70,7 +70,7 @@ class DensePlanner(Planner):
         return self.only(self.kernel_named(tile, objection))
 
     def forced_on_panels_of(self, owner: Kernel, tile: str) -> Self:
-        """The tile reads them as they are, or else is one of its kernels for which they can be widened."""
+        """With this tile, on weights packed for `owner`. It must read them as they are, or once widened."""
 
         def objection(kernel: Kernel) -> str:
             may_widen = owner.rhs == self.product.rhs and kernel.rhs.size > owner.rhs.size
@@ -85,7 +85,7 @@ class DensePlanner(Planner):
         )
 
     def kernel_for_weights(self, n: int, plan: Callable[..., Plan] = Planner.plan) -> Kernel:
-        """The one whose panels weights are packed into, before any M is known."""
+        """The kernel that weights of `n` columns are packed for, before any M is known."""
         return plan(self.untuned(), Sizes(1, n, 1), rhs=Layout.PANELS).choice.kernel
 
     def layout_for_weights(self, n: int, k: int, plan: Callable[..., Plan]) -> Layout:
@@ -141,7 +141,7 @@ def host_planner(product: Product, out: Element, tile: str | None = None) -> Den
 
 
 def layout_for(kernel: Kernel) -> Layout:
-    """That of weights which are packed for a forced tile."""
+    """The layout of weights that are packed for a forced tile."""
     return Layout.COLUMNS if kernel.along_k else Layout.PANELS
 
 

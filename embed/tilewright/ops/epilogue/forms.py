@@ -20,7 +20,7 @@ class Operand(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One of a list."""
+    """One step of the list."""
 
     name: str
     operands: tuple[Operand, ...] = ()
@@ -86,17 +86,17 @@ def value_in(name: str, value: Element, has_float_operand: bool, library: Librar
 
 
 def operand_types(value: Element, library: Library) -> list[Element]:
-    """Those that a step on such values loads as they are."""
+    """The types of operands that a step on such values loads with no copy."""
     return [library.elements[name] for name in library.step_values[value.name]["operands"]]
 
 
 def saturated(number: float, element: Element) -> float:
-    """Within the range of a type of sums, if that is an integer."""
+    """The number, brought within the range of `element` if that is an integer type."""
     return number if element.kind == "float" else min(max(number, -element.largest), element.largest - 1)
 
 
 def default_of(name: str, operand: str, library: Library) -> float | None:
-    """It never makes a float of an integer, but is `saturated`."""
+    """An operand's default, if it has one. On integers it is `saturated`, and does not make them floats."""
     text = library.steps[name]["defaults"].get(operand)
     return None if text is None else float(text)
 
@@ -130,7 +130,7 @@ def operand_members(number: int, members: Mapping[str, T]) -> dict[str, T]:
 
 
 def flags(steps: Steps, out: Element, library: Library) -> int:
-    """As an entry point takes them."""
+    """The `flags` of an entry point, for these steps and this type of output."""
     bits = {
         library.constants["TW_STEPS"] if isinstance(x, Step) else library.flagged[x]["flag"] for x in steps
     }
@@ -138,7 +138,7 @@ def flags(steps: Steps, out: Element, library: Library) -> int:
 
 
 def kernel_flags(module: ir.Module, steps: Steps, out: Element) -> int:
-    """As a kernel in `module` takes them: with the number of the list's form, which the module then holds."""
+    """The `flags` of a kernel in `module`. They number the list's form, which this adds to the module."""
     steps, library, known = tuple(steps), module.library, module.known_steps
     if (form := listed(steps)) and form not in known:
         # A module that only plans has no code for them.

@@ -121,7 +121,7 @@ def _defaults(listed: Sequence[Typed], library: Library) -> "ctypes.Array[ctypes
 
 
 def members(types: EpilogueTypes, library: Library) -> dict[str, object]:
-    """Those of a record that has an `epilogue_record epilogue`."""
+    """The members of the `epilogue_record` within an operation's record."""
     bits = {name: 1 << place for place, name in enumerate(library.structs["tw_epilogue"])}
     value = forms.after_flagged(types.total, types.flagged)
     own = {

@@ -20,7 +20,7 @@ class Written(NamedTuple):
 
     name: str
     per: str = "all"
-    # Unless that is the type of the values.
+    # None for the type of the values that the step works on.
     element: Element | None = None
     number: float | None = None
     is_float: bool = False

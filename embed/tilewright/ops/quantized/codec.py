@@ -20,7 +20,7 @@ Shape = tuple[int, int]
 
 
 def _entry(symbol: str, *constants: int) -> Callable[..., int]:
-    """Those that run once for a matrix, or follow a table, are compiled once for all formats."""
+    """An entry point, compiled for these last arguments. With none, one compile serves every format."""
     return jit.specialised(Target.host(), symbol, *constants)
 
 

@@ -19,17 +19,17 @@ class Format:
     flag: int
     # The number of its type in GGUF files.
     ggml: int | None
-    # Of a code.
+    # In the code of one weight.
     bits: int
     # The weights in a block, or 0 if the caller chooses a multiple of `group`.
     block: int
     group: int
-    # Of a block in a file, and before the codes of a block in a panel.
+    # The bytes of a block in a file, and those before the codes of a block in a panel.
     file_bytes: int
     header_bytes: int
     # `quantize_rhs` writes it.
     quantize: bool
-    # Whose tiles serve it, by the type of the activations.
+    # The products whose tiles can decode it, by the type of the activations.
     products: Mapping[str, Product] = field(compare=False)
 
     def product(self, activations: str) -> Product:
@@ -45,7 +45,7 @@ class Format:
 
 @functools.cache
 def formats(library: Library) -> dict[str, Format]:
-    """Those that it has tiles for."""
+    """The formats that the library has tiles for, by name."""
     products = library.products_of("quantized")
     return {
         name: Format(

@@ -27,7 +27,7 @@ class QuantizedPlanner(Planner):
     symbol = "tw_plan_quantized"
 
     format: Format
-    # The weights that share a scale.
+    # How many weights share a scale.
     block: int
 
     @classmethod

@@ -8,7 +8,7 @@ _STREAMS = 16  # the rows that hardware can fetch ahead in at once
 _WINDOW = 100  # the instructions among which a core finds independent work: its schedulers hold no more
 _ISSUED = 6  # instructions in a cycle
 _ADDITION = 0.25  # of a multiply-add, as many cores have separate adders
-_SHARPNESS = 4
+_SHARPNESS = 4  # the power of the norm that stands in for the greatest of the limits
 _LOOP = 2  # instructions that each trip adds
 
 

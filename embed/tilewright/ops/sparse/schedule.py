@@ -18,11 +18,11 @@ from .writer import Writer
 MAX_UNROLLED = 1536  # arithmetic and stores; this bounds the time to compile
 MAX_STACK_BYTES = 32 << 10
 _MAX_PASS = 640  # a longer loop falls out of the decoded-instruction cache when the core is shared
-_DOUBLING_SIZE = 4000  # code of this size would have to be twice as fast
+_DOUBLING_SIZE = 4000  # a layout with this much code wins only if it is twice as fast as a tiny one
 _NEAR_BYTES = 24 << 10  # the inputs' share of the nearest cache
-_SWEEP_BYTES = 8 << 10
-_LEAST_WIDTH = 4  # worth having even if its inputs do not fit there
-_WORTH_PACKING = 16
+_SWEEP_BYTES = 8 << 10  # of a long row, that one group of outputs covers before the next group starts
+_LEAST_WIDTH = 4  # a strip of this many vectors is tried even if its inputs do not fit in that cache
+_WORTH_PACKING = 16  # how often an input must be read, on average, to be worth a copy
 _HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 9, 12, 21)
 _MAX_WIDTH = 12
 _LOAD_PRICES = (0.7, 0)  # in multiplications: what each search for sums takes a load to cost
