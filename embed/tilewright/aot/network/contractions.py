@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilewright.aot.graph import indices
-from tilewright.aot.graph.indices import Shape
 from tilewright.aot.graph.scalars import apply, cast, substituted
 from tilewright.aot.graph.tensors import Node, accumulator
 from tilewright.aot.graph.terms import (
@@ -26,7 +25,8 @@ from tilewright.library import Product
 from tilewright.ops.dense.products import matmul_product
 from tilewright.support.errors import InputError
 
-from .lowering import Lowering, before_widening, in_memory_order, is_known, split_loops, strided, used
+from .loop_groups import flat, in_memory_order, merged, split_loops, used
+from .lowering import Lowering, before_widening, is_known, strided
 from .stages import Matmul, sums_of, type_of_element
 
 
@@ -153,25 +153,6 @@ def is_like_a_product(node: Node) -> bool:
     """Whether it pairs each row of one operand with each column of another."""
     reach = [{*used(node.loops, x)} for x in parts("load", *node.updates) if used(node.inner_loops, x)]
     return any(a - b and b - a for a in reach for b in reach)
-
-
-def flat(loops: Sequence[Term]) -> Term:
-    return indices.linearize(loops, indices.extents(loops))
-
-
-def count(loops: Sequence[Term]) -> Term:
-    return indices.multiply(*indices.extents(loops))
-
-
-def as_one(loop: Term, group: Sequence[Term]) -> dict[Term, Term]:
-    """Each loop of the group, in terms of one that runs through them all."""
-    return dict(zip(group, indices.delinearize(loop, indices.extents(group)), strict=True))
-
-
-def merged(groups: Sequence[Sequence[Term]]) -> tuple[Shape, dict[Term, Term]]:
-    """One loop for each group of them, and what each of the old ones is in terms of those."""
-    loops = indices.loops_over(map(count, groups))
-    return loops, {old: new for pair in zip(loops, groups, strict=True) for old, new in as_one(*pair).items()}
 
 
 def _are_in_place(groups: Sequence[Sequence[Term]], lhs: Term, rhs: Term) -> bool:

@@ -8,8 +8,8 @@ from tilewright.aot.graph.tensors import Padding, Tensor, is_plain_load
 from tilewright.aot.graph.terms import Expr, Term, bits_of, constant, free, is_float, number_of, parts
 from tilewright.library import library_for
 
-from .contractions import Contraction, Factor, as_one, count, flat
-from .lowering import used
+from .contractions import Contraction, Factor
+from .loop_groups import as_one, count, flat, used
 from .stages import Axis, Convolution, sums_of, type_of_element
 
 

@@ -13,7 +13,7 @@ from tilewright.library import GENERIC, library_for
 from tilewright.machine.target import Target
 
 from .frame import Frame, size_value
-from .lowering import split_loops
+from .loop_groups import split_loops
 from .term_ir import Value, Writer
 
 Known = Mapping[Any, Value]

@@ -20,50 +20,14 @@ from tilewright.aot.graph.tensors import (
     offset_of,
     seen_through,
 )
-from tilewright.aot.graph.terms import Expr, Term, args_of, free, op_of, parts, post_order, type_of
+from tilewright.aot.graph.terms import Expr, Term, args_of, op_of, parts, post_order, type_of
 from tilewright.machine.target import Target
 
+from .loop_groups import in_memory_order, used
 from .stages import Strided
 
 # A constant is worked out at compile time unless it would be larger than this, and than twice what it reads.
 _FEW_ELEMENTS = 4096
-# Past any of a node's own.
-_FIRST_NEW_LOOP = 64
-
-
-def used(loops: Sequence[Term], *terms: Term) -> list[Term]:
-    return [each for each in loops if any(each in free(term) for term in terms)]
-
-
-def in_memory_order(loops: Sequence[Term], *terms: Term) -> list[Term]:
-    """As they run through the latest tensor that these terms read with all of them, from the outermost."""
-    for load in sorted(parts("load", *terms), key=lambda each: -each.data.number):
-        linear = indices.strides_of(offset_of(load), loops)
-        if load.data.values is None and linear and 0 not in linear[1]:
-            strides = dict(zip(loops, linear[1], strict=True))
-            return sorted(loops, key=lambda each: -abs(indices.typical(strides[each])))
-    return [*loops]
-
-
-def split_loops(loops: Sequence[Term], terms: Sequence[Term]) -> tuple[list[Term], dict[Term, Term]]:
-    """More loops, so that addresses need no division, and what each of the old ones is in terms of them."""
-    found, meanings = [*loops], {each: each for each in loops}
-    offsets = [offset_of(load) for load in parts("load", *terms)]
-    while True:
-        divisions = (part.args for part in post_order(offsets) if part.op == "floordivsi")
-        even = (
-            (x, by) for x, by in divisions if x in found and indices.divided(indices.extent(x), by)[1] == 0
-        )
-        if (division := next(even, None)) is None:
-            return found, meanings
-        whole, by = division
-        sizes = indices.divided(indices.extent(whole), by)[0], by
-        first = max(_FIRST_NEW_LOOP, *(each.data + 1 for each in parts("loop", *found, *terms)))
-        pair, place = indices.loops_over(sizes, first), found.index(whole)
-        found[place : place + 1] = [each for each in pair if each != 0]
-        change = {whole: indices.linearize(pair, sizes)}
-        offsets = [substituted(each, change) for each in offsets]
-        meanings = {old: substituted(meaning, change) for old, meaning in meanings.items()}
 
 
 def strided(term: Term, loops: Sequence[Term]) -> Strided | None:
