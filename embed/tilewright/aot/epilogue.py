@@ -2,11 +2,10 @@
 
 import collections
 import ctypes
-import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilewright.compiler.ir import Body, Value
+from tilewright.compiler.ir import Body, Value, real
 from tilewright.library import Element, Library
 from tilewright.ops.epilogue import forms, text
 
@@ -84,6 +83,5 @@ class Epilogue:
 def _constant(body: Body, number: float, element: Element) -> str:
     if element.kind != "float":
         return body.module.array(f"i{element.bits}", [int(forms.saturated(number, element))])
-    # IR writes any float as the bits of the double that equals it.
     rounded = ctypes.c_float(number).value if element.c == "float" else number
-    return body.module.array(element.c, [f"0x{struct.pack('>d', rounded).hex()}"])
+    return body.module.array(element.c, [real(rounded)])

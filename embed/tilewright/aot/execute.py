@@ -19,6 +19,7 @@ from tilewright.runtime.native import Array
 from tilewright.support import lazy
 
 from . import tensor_files
+from .exports import returns_size
 from .graph.function import size_at
 from .graph.terms import Term
 from .interface import Options
@@ -28,15 +29,14 @@ from .network.interface import MOST_SIZE
 from .source import Source
 from .staged_call import StagedCall
 
-# With a prefix, names that C would refuse can run all the same.
-_ANY_NAME = Options(prefix="run_")
-# Of a stage's loops: enough to repay waking a thread, and few enough for Ctrl-C to be seen soon.
+# Turns of a stage's loops: the fewest that repay waking a thread, and the most between looks for Ctrl-C.
 _TURNS_WORTH_SHARING, _MOST_TURNS = 1 << 17, 1 << 30
 
 
 class Program:
-    def __init__(self, function: Function | Network, target: Target, options: Options = _ANY_NAME) -> None:
-        self.module = Module([function], target, options)
+    def __init__(self, function: Function | Network, target: Target, tile: str | None = None) -> None:
+        # With a prefix, names that C would refuse can run all the same.
+        self.module = Module([function], target, Options(prefix="run_", tile=tile))
         self._source = self.module.sources[0]
 
     @lazy.attribute
@@ -51,7 +51,7 @@ class Program:
         """A call of one of the C functions, with arguments by name. It keeps them and the code alive."""
         interface = self._source.interface
         arguments = [values[name] for name, _ in interface.exports[suffix]]
-        result = ctypes.c_size_t if suffix.endswith("_size") else ctypes.c_int32
+        result = ctypes.c_size_t if returns_size(suffix) else ctypes.c_int32
         signature = ctypes.CFUNCTYPE(result, *[ctypes.c_ssize_t] * len(arguments))
         words = (value.ctypes.data if isinstance(value, np.ndarray) else value for value in arguments)
         call = functools.partial(signature(self._code[interface.symbol + suffix]), *words)

@@ -4,7 +4,7 @@ import abc
 import re
 from typing import NamedTuple, NoReturn, Protocol
 
-from tilewright.compiler.ir import word_type
+from tilewright.compiler import ir
 from tilewright.library import library_for
 from tilewright.machine.target import Target
 from tilewright.support.errors import InputError
@@ -20,6 +20,11 @@ _RESERVED = re.compile(
 
 def is_c_name(name: str) -> bool:
     return name.isascii() and name.isidentifier() and not _RESERVED.fullmatch(name)
+
+
+def returns_size(suffix: str) -> bool:
+    """Whether the C function whose name ends so gives a count of bytes. The others give a status."""
+    return suffix.endswith("_size")
 
 
 class Parameter(NamedTuple):
@@ -39,7 +44,7 @@ class Placed(Protocol):
 class Exports(abc.ABC):
     def __init__(self, function: Placed, target: Target, prefix: str) -> None:
         self.function, self.target = function, target
-        self.library, self.word = library_for(target), word_type(target)
+        self.library, self.word = library_for(target), ir.word_type(target)
         self.symbol = re.sub(r"\W", "_", prefix + function.name, flags=re.ASCII)
         if not is_c_name(self.symbol):
             self.refuse(f"{self.symbol[:60]!r} cannot name a C function; rename it, or give a --prefix")
@@ -62,3 +67,8 @@ class Exports(abc.ABC):
 
     def in_ir(self, suffix: str) -> list[str]:
         return [f"{'ptr' if '*' in c_type else self.word} %{name}" for name, c_type in self.exports[suffix]]
+
+    def define(self, module: ir.Module, suffix: str) -> ir.Body:
+        head = f"{self.word if returns_size(suffix) else 'i32'} @{self.symbol}{suffix}"
+        # A copy of the dispatch function in its caller would double the code.
+        return module.function(head, self.in_ir(suffix), "noinline" if suffix == "_dispatch" else "")

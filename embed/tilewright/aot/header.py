@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tilewright.machine.target import Target
 from tilewright.ops.dense.emitter import BAD_SIZE, DONE, NO_PERMISSION, NO_SCRATCH
 
-from .exports import Exports
+from .exports import Exports, returns_size
 from .graph.indices import size_text
 from .source import Source
 
@@ -57,7 +57,7 @@ def _macro(name: str) -> str:
 
 def _declarations(interface: Exports, purposes: Mapping[str, str]) -> Iterator[str]:
     for suffix, parameters in interface.exports.items():
-        head = f"{'size_t' if suffix.endswith('_size') else 'int32_t'} {interface.symbol}{suffix}("
+        head = f"{'size_t' if returns_size(suffix) else 'int32_t'} {interface.symbol}{suffix}("
         # A tilde keeps each parameter on one line.
         listed = ", ".join((c_type + name).replace(" ", "~") for name, c_type in parameters) or "void"
         wrapped = textwrap.fill(

@@ -67,7 +67,7 @@ class MatmulSource(ProblemSource):
             interface.product, interface.out, self.lhs_layout, rhs, interface.epilogue.steps
         )
 
-        sizing, body = self.export("_scratch_size", interface.word), self.export("_dispatch")
+        sizing, body = self.export("_scratch_size"), self.export("_dispatch")
         self.check_sizes(body, "_dispatch", self.stride_checks(body))
         addend = None if function.fill == 0 else interface.library.elements[function.out.element]
         problem, is_fill, is_dense = self.problem(body), bool(function.fill), not interface.has_stride("rhs")
@@ -90,7 +90,7 @@ class MatmulSource(ProblemSource):
         yield f"  tile: {', '.join(dict.fromkeys(case.kernel.tile.name for case in self.emitter.cases))}"
 
     def _write_packing(self) -> None:
-        body, sizes = self.export("_packed_rhs_size", self.interface.word), self._sizes("BNK")
+        body, sizes = self.export("_packed_rhs_size"), self._sizes("BNK")
         body.do(f"ret {body.word} {self.emitter.weights_size(body, sizes, self.cpu(body))}")
         body = self.export("_pack_rhs")
         self.check_sizes(body, "_pack_rhs")

@@ -22,7 +22,7 @@ class Mmt4dSource(Source):
     def write(self) -> None:
         interface = self.interface
         self._check_tile()
-        self.export("_scratch_size", interface.word).do(f"ret {interface.word} 0")
+        self.export("_scratch_size").do(f"ret {interface.word} 0")
 
         body = self.export("_dispatch")
         conditions = [body.compare("slt", interface.size(axis), _TILE_LIMIT) for axis in _TILE_AXES]

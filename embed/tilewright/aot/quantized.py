@@ -29,9 +29,9 @@ class QuantizedSource(ProblemSource):
         emitter.multiply(body, "%scratch", "%id", "%count", self.cpu(body))
         body.do(f"ret i32 {DONE}")
 
-        body = self.export("_scratch_size", word)
+        body = self.export("_scratch_size")
         body.do(f"ret {word} {emitter.scratch_size(body)}")
-        body = self.export("_imported_rhs_size", word)
+        body = self.export("_imported_rhs_size")
         size = emitter.weights_size(body, n)
         body.do(f"ret {word} {body.select(body.compare('sge', size, 0), size, 0)}")
         if "_import_rhs" in interface.exports:

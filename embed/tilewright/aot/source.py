@@ -49,11 +49,8 @@ class Source(abc.ABC):
         op, line = interface.function.op, interface.function.line
         yield f"one product: {op} (line {line}), {sizes}, {interface.product.name}"
 
-    def export(self, suffix: str, result: str = "i32") -> Body:
-        # A copy of the dispatch function in its caller would double the code.
-        attributes = "noinline" if suffix == "_dispatch" else ""
-        head = f"{result} @{self.interface.symbol}{suffix}"
-        return self.module.function(head, self.interface.in_ir(suffix), attributes)
+    def export(self, suffix: str) -> Body:
+        return self.interface.define(self.module, suffix)
 
     def check_sizes(self, body: Body, suffix: str, conditions: Iterable[str] = ()) -> None:
         words = [name for name, c_type in self.interface.exports[suffix] if "*" not in c_type]

@@ -7,7 +7,6 @@ from typing import Any
 
 from tilewright.aot import mlir, tensor_files
 from tilewright.aot.execute import Program
-from tilewright.aot.interface import Options
 from tilewright.compiler import outputs
 from tilewright.library import library_for
 from tilewright.support import files
@@ -59,7 +58,7 @@ def run(arguments: argparse.Namespace) -> int | None:
         raise InputError(
             f"{function.place}: @{function.name} has {len(elements)} results; give each its own --output"
         )
-    program = Program(function, target, Options(prefix="run_", tile=arguments.tile))
+    program = Program(function, target, arguments.tile)
     inputs = tensor_files.read_arguments(function, arguments.input, library_for(target))
     options.print_notes(program.module.notes)
     results = program(inputs)

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -128,6 +129,11 @@ class Module:
         body = self.function(f"{linkage} {form.result} @{name}".strip(), map(typed, kinds, passed))
         body.do(f"ret {form.result} {body.call(symbol, *passed, *constants)}".strip())
         return f"@{name}"
+
+
+def real(number: float) -> str:
+    """A float or a double, which must hold it exactly. IR writes either as the bits of the double."""
+    return f"0x{struct.pack('>d', number).hex()}"
 
 
 def typed(kind: str, value: Value) -> str:

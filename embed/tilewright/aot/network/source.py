@@ -115,19 +115,14 @@ class NetworkSource:
                 why = why_generic(stage.product, target, tiled.kernels[0].tile.op)
                 yield f"@{self.network.name} runs {stage.product.name} on the generic tile. {why}"
 
-    def _export(self, suffix: str, result: str = "i32", attributes: str = "") -> ir.Body:
-        head = f"{result} @{self.interface.symbol}{suffix}"
-        return self.module.function(head, self.interface.in_ir(suffix), attributes)
-
     def _write_sizing(self) -> None:
-        body = self._export("_scratch_size", self.module.word)
+        body = self.interface.define(self.module, "_scratch_size")
         layout = ScratchLayout(body, self.network, self.schedule, self.own_scratch)
         body.do(f"ret {body.word} {body.select(layout.fits, layout.size, 0)}")
         self.static_scratch = layout.size if isinstance(layout.size, int) else None
 
     def _write_dispatch(self) -> None:
-        # A copy of it in its caller would double the code.
-        body, interface = self._export("_dispatch", attributes="noinline"), self.interface
+        body, interface = self.interface.define(self.module, "_dispatch"), self.interface
         layout = ScratchLayout(body, self.network, self.schedule, self.own_scratch)
         is_part = [body.compare("sge", "%id", 0), body.compare("slt", "%id", "%count")]
         is_stage = body.compare("ult", "%stage", len(self.calls))
@@ -156,7 +151,7 @@ class NetworkSource:
 
     def _write_whole(self) -> None:
         """Its own scratch memory comes first."""
-        body, interface = self._export(""), self.interface
+        body, interface = self.interface.define(self.module, ""), self.interface
         is_null = body.value("icmp eq ptr %scratch, null")
         shared = body.select(is_null, "null", body.offset("%scratch", self.own_scratch), "ptr")
         with body.loop(len(self.calls)) as stage:

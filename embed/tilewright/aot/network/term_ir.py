@@ -1,6 +1,5 @@
 """Writes terms as LLVM IR, on vectors that run along one loop."""
 
-import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from tilewright.aot.graph.terms import (
     post_order,
     variable,
 )
-from tilewright.compiler.ir import Body
+from tilewright.compiler.ir import Body, real
 from tilewright.support.errors import InputError
 
 from .activations import ACTIVATIONS
@@ -302,8 +301,7 @@ class Writer:
 
 def _constant(part: Expr) -> Value:
     if part.type in _FLOATS:
-        # IR writes any float as the bits of the double that equals it.
-        return Value(f"0x{struct.pack('>d', part.data).hex()}", part.type)
+        return Value(real(part.data), part.type)
     if is_float(part.type):
         bits = np.array(part.data, primitives.numpy_type(part.type)).view(f"i{bytes_of(part.type)}")
         return Value(str(bits), part.type)
