@@ -281,6 +281,9 @@ def test_explain_gives_each_choice_of_a_portable_target(capsys):
         ("8x8x8 --types f32", "unknown types 'f32'"),
         ("8x8x8 --types f64f32s8", "no tile multiplies f64 by f32 into s8"),
         ("8x8x8 --threads 0", "not a number from 1"),
+        ("8x8x8 --function f", "--function is for a file"),
+        ("f.mlir --types s8s8s32", "--types is for sizes"),
+        ("f.mlir --harts 2", "--harts does not apply"),
         ("65536x65536x1 --arch arm_32", "result, 65536x65536xf32, takes 17179869184 bytes"),
     ],
 )

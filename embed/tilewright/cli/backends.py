@@ -28,8 +28,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def own_command(name: str, arguments: argparse.Namespace, target: Target) -> Command | None:
     if backend := target._facts.get("backend"):
         return getattr(importlib.import_module(f"tilewright.{backend}"), name, None)
+    refuse_arguments(arguments, target)
+    return None
+
+
+def refuse_arguments(arguments: argparse.Namespace, target: Target) -> None:
+    """Those of `add_arguments`, for a target that has no back end."""
     given = {"harts": arguments.harts, "runtime": arguments.runtime or None, "shires": arguments.shires}
     for option, value in given.items():
         if value is not None:
             raise InputError(f"--{option} does not apply to {target.arch}")
-    return None

@@ -12,26 +12,26 @@ import importlib
 import importlib.util
 import pkgutil
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
 from tilewright import ops
-from tilewright.library import GENERIC, library_for
+from tilewright.library import library_for
 from tilewright.machine.cores import host_core
 from tilewright.machine.target import Target
-from tilewright.ops.dense.planning import why_generic
+from tilewright.ops import matmul_explanation
 from tilewright.ops.dense.products import too_large
 from tilewright.ops.operation import Layout, Sizes
-from tilewright.ops.plan_lines import core_line, tile_line, work_lines
-from tilewright.ops.planner import Plan, Planner
+from tilewright.ops.planner import Planner
 from tilewright.support.errors import InputError
 from tilewright.support.names import look_up
 
 from . import backends, options
 
 _LAYOUTS = {layout.value: layout for layout in Layout}
-_MOST_RIVALS = 4
+# The options that describe a matmul of given sizes. A file describes its own products.
+_FOR_SIZES = {"types": "f32f32f32", "lhs": Layout.ROWS.value, "rhs": Layout.ROWS.value, "threads": 1}
 
 
 def _sizes(text: str) -> Sizes | Path:
@@ -101,58 +101,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="or BxMxNxK for a batch, or FILE.mlir to see what is fused",
     )
     add("--function", metavar="NAME", help="for a file: only this function")
-    add("--types", default="f32f32f32", metavar="T", help="of lhs, rhs and the result" + default)
+    add("--types", metavar="T", help="of lhs, rhs and the result" + default)
     lhs_layouts = [name for name, layout in _LAYOUTS.items() if layout != Layout.PANELS]
-    add("--lhs", choices=lhs_layouts, default=Layout.ROWS.value, help="its layout" + default)
-    add("--rhs", choices=_LAYOUTS, default=Layout.ROWS.value, help="its layout" + default)
+    add("--lhs", choices=lhs_layouts, help="its layout" + default)
+    add("--rhs", choices=_LAYOUTS, help="its layout" + default)
     options.add_tile(parser)
     _add_machine(parser)
     backends.add_arguments(parser)
+    parser.set_defaults(**_FOR_SIZES)
 
 
 def _planners(types: str, target: Target, is_host: bool) -> list[Planner]:
     modules, core = _explanations("planners").values(), host_core() if is_host else None
     return [planner for module in modules for planner in module.planners(types, target, core)]
-
-
-def _why(plan: Plan, planner: Planner, sizes: Sizes, layouts: tuple[Layout, Layout]) -> str:
-    kernel = plan.choice.kernel
-    if kernel.tile.isa == GENERIC:
-        return f"this is the generic tile. {why_generic(planner.product, planner.target)}"
-    if layouts[1] == Layout.PANELS and plan.packs_rhs:
-        return plan.kernel_reason
-    others = [other for other in planner.kernels if other != kernel and plan.cost]
-    costs = {other: planner.only(other).untuned().plan(sizes, *layouts).cost for other in others}
-    rivals = ", ".join(
-        f"{other.tile.isa} {other.tile.op} {'x'.join(map(str, other.shape))} {costs[other] / plan.cost:.2f}"
-        for other in sorted(filter(costs.get, others), key=costs.__getitem__)[:_MOST_RIVALS]
-    )
-    if not rivals:
-        return plan.kernel_reason
-    return f"{plan.kernel_reason}; the others' estimates against it: {rivals}"
-
-
-def _plan_lines(
-    planner: Planner, sizes: Sizes, layouts: tuple[Layout, Layout], threads: int, is_forced: bool
-) -> Iterator[str]:
-    plan = planner.plan(sizes, *layouts, threads=threads, is_interruptible=True)
-    kernel, product = plan.choice.kernel, planner.product
-    yield core_line(planner.core)
-    yield tile_line(kernel.tile)
-    yield f"why: {'--tile names it' if is_forced else _why(plan, planner, sizes, layouts)}"
-    yield f"strategy: {plan.choice.strategy}, because {plan.reason}"
-    for name, is_packed in {"lhs": plan.packs_lhs, "rhs": plan.packs_rhs}.items():
-        read = getattr(kernel, name)
-        packed = "packed" if read == getattr(product, name) else f"packed as {read.name}"
-        yield f"{name}: {packed if is_packed else 'read in place'}"
-    blocks = map(
-        min, (plan.blocks["item_m"], min(plan.blocks["item_n"], plan.blocks["nc"]), plan.blocks["kc"]), sizes
-    )
-    yield f"blocks: {'x'.join(map(str, blocks))}"
-    if plan.regime:
-        yield f"regime: {plan.regime}"
-    yield f"prefetch: {', '.join(plan.choice.prefetch) or 'nothing'}"
-    yield from work_lines(plan.items, plan.threads, plan.scratch)
 
 
 def _explain_file(arguments: argparse.Namespace, target: Target) -> None:
@@ -163,6 +124,10 @@ def _explain_file(arguments: argparse.Namespace, target: Target) -> None:
 
     if target._facts.get("backend"):
         raise InputError(f"{target.arch} explains sizes such as 128x768x768, and not files")
+    backends.refuse_arguments(arguments, target)
+    for name, default in _FOR_SIZES.items():
+        if getattr(arguments, name) != default:
+            raise InputError(f"--{name} is for sizes such as 128x768x768, and not for a file")
     wanted = Options(prefix="explained_", tile=arguments.tile)
     module = Module(mlir.read(arguments.sizes, arguments.function), target, wanted)
     print(f"target: {target.arch}, {target.cpu}", *module.explanation, sep="\n")
@@ -174,6 +139,8 @@ def run(arguments: argparse.Namespace) -> int | None:
     if isinstance(arguments.sizes, Path):
         _explain_file(arguments, target)
         return None
+    if arguments.function is not None:
+        raise InputError("--function is for a file, and not for sizes")
     if own := backends.own_command("explain", arguments, target):
         return own(arguments, target)
     library, is_host = library_for(target), _is_host(arguments)
@@ -204,5 +171,5 @@ def run(arguments: argparse.Namespace) -> int | None:
                 if name in planner.target.features - target.features
             ]
             print(f"\nwith {', '.join(needs)}" if needs else "\non any other CPU")
-        print(*_plan_lines(planner, sizes, layouts, arguments.threads, is_forced), sep="\n")
+        print(*matmul_explanation.lines(planner, sizes, layouts, arguments.threads, is_forced), sep="\n")
     return None
