@@ -45,7 +45,7 @@ def features():
 @pytest.fixture(scope="module")
 def activations():
     """The input, and LiteRT's result for each layer."""
-    litert = pytest.importorskip("tilewright.bench.litert")
+    litert = pytest.importorskip("litert_reference")
     schema, found = litert.schema, [features()]
     window = {"padding": schema.Padding.SAME, "fusedActivationFunction": schema.ActivationFunctionType.RELU}
     operators = [

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.interpreter import Interpreter
 
 from tilewright.runtime.native import Array
 
@@ -31,7 +31,7 @@ def _described(tensor: Tensor, buffer: int) -> Any:
     return described
 
 
-def _model(operator: str, options: Any, x: Tensor, constants: Sequence[Tensor], y: Tensor) -> bytes:
+def model(operator: str, options: Any, x: Tensor, constants: Sequence[Tensor], y: Tensor) -> bytes:
     # Buffer 0 is the empty one, for tensors that are not constant.
     buffers = [schema.BufferT(), *(schema.BufferT(each.array.ravel().view(np.uint8)) for each in constants)]
     tensors = [*(_described(each, number) for number, each in enumerate([x, *constants])), _described(y, 0)]
@@ -39,10 +39,10 @@ def _model(operator: str, options: Any, x: Tensor, constants: Sequence[Tensor], 
     options_type = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
     node = schema.OperatorT(0, inputs, [output], options_type, options)
     code = schema.OperatorCodeT(builtinCode=getattr(schema.BuiltinOperator, operator))
-    model = schema.ModelT(_SCHEMA_VERSION, [code], [schema.SubGraphT(tensors, [0], [output], [node])])
-    model.buffers = buffers
+    whole = schema.ModelT(_SCHEMA_VERSION, [code], [schema.SubGraphT(tensors, [0], [output], [node])])
+    whole.buffers = buffers
     builder = flatbuffers.Builder(sum(each.array.nbytes for each in constants) + 4096)
-    builder.Finish(model.Pack(builder), b"TFL3")
+    builder.Finish(whole.Pack(builder), b"TFL3")
     return bytes(builder.Output())
 
 
@@ -50,7 +50,7 @@ def call(
     operator: str, options: Any, x: Tensor, constants: Sequence[Tensor], y: Tensor, threads: int
 ) -> Callable[[], Array]:
     """A call that returns the result. `x` is in LiteRT's memory already, and `y` is only a pattern."""
-    interpreter = Interpreter(model_content=_model(operator, options, x, constants, y), num_threads=threads)
+    interpreter = Interpreter(model_content=model(operator, options, x, constants, y), num_threads=threads)
     interpreter.allocate_tensors()
     if interpreter._get_ops_details()[-1]["op_name"] != "DELEGATE":
         raise RuntimeError(f"LiteRT did not hand {operator} to XNNPACK")
@@ -64,16 +64,6 @@ def call(
 
     vars(run)["owner"] = interpreter
     return run
-
-
-def reference(operator: str, options: Any, x: Tensor, constants: Sequence[Tensor], y: Tensor) -> Any:
-    """The result of LiteRT's reference kernel. Of `y`, only the type, scale and zero point count."""
-    model = _model(operator, options, x, constants, y)
-    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    interpreter.allocate_tensors()
-    interpreter.set_tensor(0, x.array)
-    interpreter.invoke()
-    return interpreter.get_tensor(len(constants) + 1)
 
 
 def fully_connected(x: Tensor, constants: Sequence[Tensor], y: Tensor, threads: int) -> Callable[[], Array]:

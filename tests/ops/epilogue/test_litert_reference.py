@@ -7,7 +7,7 @@ import tilewright as tw
 from products import assert_same
 
 pytestmark = pytest.mark.slow
-litert = pytest.importorskip("tilewright.bench.litert")
+litert = pytest.importorskip("litert_reference")
 schema = litert.schema
 
 X_ZERO, Y_ZERO, CHANNELS = -7, 11, 37
