@@ -42,7 +42,7 @@ def extents(loops: Iterable[Term]) -> Shape:
 
 
 def as_size(term: Term) -> Term:
-    """One factor, which can then be divided by. The caller must check that it is not negative."""
+    """Wraps a sum as one factor, so that indices can be divided by it. The caller checks that it is >= 0."""
     is_plain = len(monomials(term)) <= 1 and is_nonnegative(term)
     return term if is_plain else make("size", INDEX, (term,))
 

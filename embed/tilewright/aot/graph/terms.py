@@ -8,6 +8,7 @@ from typing import Any
 
 # Types have MLIR's names, without signs. This one is also that of sizes and indices, on any target.
 INDEX = "i64"
+# The most that `Expr.length` counts to. Work that grows with it gives up on a term this long.
 TOO_LONG = 200
 
 
@@ -23,7 +24,7 @@ class Expr:
         self.key: int = hash((zlib.crc32(f"{op} {type}".encode()), args, own))
         # The variables and the loads that it depends on.
         self.free: frozenset[Expr] = frozenset().union(*map(free, args))
-        # Its parts if written out, with a size as one. Sharing can make that exponential, so it is bounded.
+        # Its operations if written as a tree, where a size counts as one. Sharing can make that exponential.
         inside = () if op in ("loop", "size") else args
         self.length: int = min(1 + sum(x.length for x in inside if isinstance(x, Expr)), TOO_LONG)
 

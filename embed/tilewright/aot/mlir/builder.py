@@ -23,7 +23,7 @@ SIZE_STEP_LIMIT = 512
 
 
 def written_out(term: Term) -> Term:
-    """With the sizes that `as_size` made one factor as the sums that they are."""
+    """Undoes `indices.as_size`, so that sizes can be compared as polynomials."""
     return rewritten(term, lambda part: part.args[0] if part.op == "size" else part)
 
 
@@ -52,7 +52,7 @@ class Builder:
                     self._note_equality(indices.subtract(*part.args), self.guards[part])
 
     def _note_equality(self, zero: Term, guard: Guard) -> None:
-        """Of a x - a y, or of a x - a number."""
+        """If `zero` being 0 means that a symbol equals another symbol or a number, records that."""
         for factors, number in indices.monomials(zero).items():
             if [*map(op_of, factors)] == ["symbol"]:
                 other, rest = indices.divided(

@@ -36,7 +36,10 @@ def _numbered(count: int) -> tuple[Term, ...]:
 
 
 class Structured:
-    """One operation. `read` fills in its `maps`, and gives its results."""
+    """One operation. `read` fills in its `maps`, and gives its results.
+
+    One that named.py does not describe is read by the method of its name, as linalg.fill is by `_fill`.
+    """
 
     def __init__(self, op: Op, values: Values, literals: Literals, region: Body) -> None:
         self.op, self.name, self.builder, self.literals = op, op.name, values.builder, literals

@@ -146,7 +146,7 @@ class _Reader:
         )
 
     def check(self, network: Network) -> None:
-        """What only a result's use of it makes an error."""
+        """Refuses undefined values and unsupported types, which are errors only if a result needs them."""
         uses = [(node.origins[0].line, node.terms) for node in network.nodes]
         uses += [
             (network.line, (each.element,))

@@ -10,7 +10,7 @@ from tilewright.machine.target import Target
 
 from .term_ir import Value, Writer
 
-# Until it has its own. Stages of the same text share their code.
+# A placeholder for the function's name, so that equal stages have equal text and can share their code.
 NAME = "the.stage"
 
 

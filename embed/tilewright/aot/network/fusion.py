@@ -26,7 +26,10 @@ _MOST_OPERATIONS = 200
 
 
 def fused(stages: Sequence[Node], results: Collection[Buffer], library: Library) -> list[Node]:
-    """Epilogues come before the rest, or a pooling would take a convolution's activation from it."""
+    """Joins elementwise chains, then makes epilogues of them, and only then inlines what is left.
+
+    In another order, a pooling would absorb the activation that belongs in the convolution before it.
+    """
     stages = _with_inlined(stages, results, _reads_in_order)
     return _with_inlined(_with_epilogues(stages, results, library), results, _repeats_no_work)
 
@@ -36,7 +39,7 @@ def _is_elementwise(stage: Node) -> bool:
 
 
 def _readers(stages: Sequence[Node], results: Collection[Buffer]) -> dict[Buffer, set[int]]:
-    """By their places. The caller has none."""
+    """For each buffer, the places of the stages that read it. The caller, who reads the results, is -1."""
     found = collections.defaultdict[Buffer, set[int]](set, {each: {-1} for each in results})
     for place, stage in enumerate(stages):
         for each in stage.inputs:
@@ -56,7 +59,7 @@ def _reads_in_order(reader: Node, load: Expr, _: Node | None = None) -> bool:
 
 
 def _repeats_no_work(reader: Node, load: Expr, writer: Node) -> bool:
-    """Padding is no work."""
+    """Whether the reader, with the writer inlined, computes no element twice. Padding is free to redo."""
     inner = reader.inner_loops if load in parts("load", *reader.updates) else ()
     turns = indices.multiply(*indices.extents((*reader.loops, *inner)))
     is_padding = [each.op for each in writer.origins] == ["tensor.pad"]

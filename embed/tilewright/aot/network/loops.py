@@ -21,7 +21,7 @@ Known = Mapping[Any, Value]
 _MOST_LANES = 16
 # Threads share the first loop that has so many turns.
 _ENOUGH_TURNS = 8
-# Any other operation that joins terms may take the start more than once.
+# What each lane of a reduction starts from. For the others, such as max, each can start from the start value.
 _IDENTITIES = {"addf": -0.0, "addi": 0, "xori": 0, "mulf": 1, "muli": 1}
 # Added to the number of a loop, it gives one that no other has.
 _FIRST_MERGED_LOOP = 1024

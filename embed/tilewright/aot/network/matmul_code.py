@@ -29,7 +29,8 @@ from .stages import Matmul
 from .tiled import TiledCode, in_bytes
 from .weights import Weights, as_element
 
-# From these sizes on, a call for each tile's epilogue and not knowing N and K cost about 2%.
+# A shared kernel calls its epilogue for each tile, and takes N and K at run time. From these sizes on, that
+# costs about 2%.
 _LEAST_SHARED_DEPTH, _LEAST_SHARED_COLUMNS = 512, 128
 _SHARED_ADDRESSES, _SHARED_NUMBERS = ("lhs", "rhs", "out"), ("m", "n", "k", "lhs_stride_m", "out_stride_m")
 

@@ -44,7 +44,7 @@ _ZERO = constant("i32", 0)
 
 
 class _Sequel(NamedTuple):
-    """What alone follows a rescale. A ReLU leaves nothing of its negative results."""
+    """What is done to a rescaled value that has no other use. After a ReLU, how negatives round is moot."""
 
     zero_point: int = 0
     has_relu: bool = False

@@ -58,9 +58,10 @@ def _in_memory(type: str) -> str:
 
 
 class Writer:
-    """Only a store has branches. `known` has the values of variables, and the addresses of buffers.
+    """Its code has no branches, but in `store`. `known` has the values of variables and buffers' addresses.
 
-    The vectors hold `lanes` turns of the loop `along`, from its known value on. Only the first `count` count.
+    A vector holds `lanes` turns of the loop `along`, from its known value on. With a `count`, only so many
+    lanes are in use.
     """
 
     def __init__(

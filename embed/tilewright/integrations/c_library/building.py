@@ -3,11 +3,11 @@
 import importlib.resources
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from tilewright.compiler import toolchain
 from tilewright.library import library_for
@@ -21,7 +21,6 @@ from .machines import Machines
 from .quantized import Quantized
 from .selection import Selection
 
-_OPERATIONS = (Gemm, Quantized, Epilogues)
 _OLDEST_GLIBC = "2.28"
 _COMPILE = (
     "-c -O2 -g0 -I. -Iinclude -std=gnu11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing"
@@ -29,6 +28,21 @@ _COMPILE = (
 # The pool's threads outlive dlclose. Nothing calls the compiler's run-time library, which Zig would spend
 # seconds building.
 _LINK = "-shared -lm -rtlib=none -Wl,--version-script,exports,-z,nodelete,-z,noexecstack"
+
+
+class Operation(Protocol):
+    """A part of the library."""
+
+    # The modules of IR to compile, and by file name the C tables that list their functions.
+    units: list[compiling.Unit]
+    tables: dict[str, str]
+
+    @property
+    def sources(self) -> Iterable[str]:
+        """The files of ukernels/ that its C calls, such as its planner."""
+
+
+_OPERATIONS: tuple[Callable[[Machines, Selection], Operation], ...] = (Gemm, Quantized, Epilogues)
 
 
 def packaged(folder: Traversable, prefix: str = "") -> Iterator[tuple[str, str]]:

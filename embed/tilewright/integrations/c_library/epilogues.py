@@ -16,14 +16,17 @@ from .selection import Selection
 
 
 def fused_lists(selection: Selection, target: Target) -> list[tuple[Step, ...]]:
-    """Those that variants have compiled in. Tables and calls know each by its place, from 1."""
+    """The lists of steps that variants have compiled in. Tables and calls know each by its place, from 1."""
     library = library_for(target)
     fitting = (fusion.on(product, library) for fusion in selection.fusions for product in selection.products)
     return list(dict.fromkeys(filter(None, (forms.listed(each.steps) for each in fitting if each))))
 
 
 def second_pass(name: str, tile: Tile, total: Element, target: Target) -> Unit:
-    """A finish_function. It tests its flags as it runs, so it takes two of the tile's vectors as one."""
+    """A finish_function, which applies to stored sums an epilogue that no variant has compiled in.
+
+    It tests its flags for each vector, so it takes vectors up to twice as long as the tile's.
+    """
     module = ir.Module(target)
     symbols = {f"tw_epilogue_{total.name}x{lanes}": lanes for lanes in range(1, 2 * tile.atom[1] + 1)}
     *_, symbol = filter(module.library.piece_of.__contains__, symbols)
@@ -36,7 +39,7 @@ def _designated(row: dict[str, ir.Value]) -> dict[str, ir.Value]:
 
 
 class Epilogues:
-    """Like Gemm."""
+    """The checks of a caller's epilogue, as building.py's `Operation`."""
 
     sources: Iterable[str] = ()
 

@@ -15,7 +15,7 @@ from tilewright.support.errors import InputError
 
 from .compiling import Unit
 from .epilogues import fused_lists, second_pass
-from .gemm_plans import Epilogue, Reach, Variant, choose
+from .gemm_plans import Fused, Reach, Variant, choose
 from .initialisers import array, initialiser, macros
 from .machines import Machines
 from .selection import Selection, stored_as
@@ -27,7 +27,7 @@ _LAYER, _LAYER_STEPS = "f32f32f32", ("bias", "low")
 
 
 class Gemm:
-    """An operation has `units`, the `tables` that name them, and the `sources` that its C calls."""
+    """The dense functions, as building.py's `Operation`."""
 
     sources = ("dense/plan.c",)
 
@@ -69,10 +69,10 @@ class Gemm:
         self.units = list(self._units.values())
 
     def _choose(self, reaches: Mapping[Product, Reach], selection: Selection) -> set[Variant]:
-        usual: set[tuple[Reach, Epilogue]] = {
-            (reach, (out, ())) for each, reach in reaches.items() for out in (each.sum, each.out)
+        usual = {(reach, Fused(out)) for each, reach in reaches.items() for out in (each.sum, each.out)}
+        usual |= {
+            (reach, Fused(each.out, _LAYER_STEPS)) for each, reach in reaches.items() if each.name == _LAYER
         }
-        usual |= {(reach, (each.out, _LAYER_STEPS)) for each, reach in reaches.items() if each.name == _LAYER}
         chosen = choose(usual, selection.variants, self._library)
         for fusion in selection.fusions:
             fused = {
@@ -143,7 +143,11 @@ class Gemm:
         (kernel,) = planner.kernels
 
         def entry(variant: Variant) -> tuple[str, int, int]:
-            """Its flags have the library's number for its list, where its code has that of its own module."""
+            """A row of the table of variants.
+
+            The row's flags number the list of steps as `fused_lists` does, which is how calls find it. The
+            code's flags number it within its own module.
+            """
             module, (_, bits, out, steps) = ir.Module(planner.target), variant
             listed, own = forms.listed(steps), replace(planner, out=out)
             flags = forms.flags(steps, out, self._library) | (self._lists.index(listed) + 1 if listed else 0)

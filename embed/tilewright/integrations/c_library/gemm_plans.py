@@ -40,7 +40,8 @@ _WIDTHS = (128, 576, 1536, 2048, 4096, 14336)
 _BLAS_WEIGHT = 4
 # A second pass can stand in for an epilogue, so a variant with one counts this many times less.
 _EPILOGUE_DISCOUNT = 16
-# So does the rarer of two that differ only in the prefetch of their steps, since either runs both plans.
+# Two variants that differ only in prefetching within the K loop can run each other's plans, so the rarer
+# counts this many times less.
 _TWIN_DISCOUNT = 8
 # Tiles whose vectors run along K compile quickly, and others take several times as long on their products.
 _DOT_WEIGHT = 4
@@ -49,8 +50,13 @@ _STREAMING_WEIGHT = 4
 
 Request = tuple[Sizes, Layout, Layout]
 Sample = Callable[[], Counter[Request]]
-# The output's type and the steps.
-Epilogue = tuple[Element, tuple[str | Step, ...]]
+
+
+class Fused(NamedTuple):
+    """An epilogue that is compiled into the variants of one product."""
+
+    out: Element
+    steps: tuple[str | Step, ...] = ()
 
 
 class Variant(NamedTuple):
@@ -82,14 +88,14 @@ def general_sample() -> Counter[Request]:
 
 
 def _fallbacks(planner: DensePlanner) -> Iterator[Kernel]:
-    """Those of large products, of large weights and of one column."""
+    """The kernels that every library has: for large products, for one column and for large weights."""
     yield native_matmul.plan(planner, Sizes(_LARGE, _LARGE, _LARGE)).choice.kernel
     yield native_matmul.plan(planner, Sizes(_LARGE, 1, _LARGE), rhs=Layout.COLUMNS).choice.kernel
     yield planner.kernel_for_weights(_LARGE, native_matmul.plan)
 
 
 class Reach:
-    """What the plans of one product reach on the CPUs that a library serves."""
+    """The tiles and variants that the planner picks for one product, on the CPUs that a library serves."""
 
     def __init__(self, machines: Machines, product: Product, sample: Sample = general_sample) -> None:
         # Linux may refuse a matrix unit that the target has.
@@ -105,11 +111,11 @@ class Reach:
         # The library has these even with no variants, and `choose` adds the others.
         self.tiles = {kernel.tile for planner in (*levels, *known) for kernel in _fallbacks(planner)}
 
-    def variants(self, epilogue: Epilogue) -> Counter[Variant]:
+    def variants(self, epilogue: Fused) -> Counter[Variant]:
         """How common each is, on the core where it is commonest."""
         request, weights = self._planners[0].request, self._sample()
         structs = [Struct.of("tw_request", request(*each, 1, False)) for each in weights]
-        weight = _EPILOGUE_DISCOUNT if epilogue == (self.product.sum, ()) else 1
+        weight = _EPILOGUE_DISCOUNT if epilogue == Fused(self.product.sum) else 1
         weight *= _BLAS_WEIGHT if self.product.name in BLAS_PRODUCTS else 1
         asked = [
             (each.ctypes.data, weight * count) for each, count in zip(structs, weights.values(), strict=True)
@@ -117,11 +123,9 @@ class Reach:
         return functools.reduce(operator.or_, (_count(each, epilogue, asked) for each in self._planners))
 
 
-def _count(
-    planner: DensePlanner, epilogue: Epilogue, requests: Iterable[tuple[int, int]]
-) -> Counter[Variant]:
+def _count(planner: DensePlanner, epilogue: Fused, requests: Iterable[tuple[int, int]]) -> Counter[Variant]:
     """From each tw_request's address and weight. It reads only the variant of a plan, which is quick."""
-    planner = replace(planner, out=epilogue[0])
+    planner = replace(planner, out=epilogue.out)
     function = ctypes.PYFUNCTYPE(None, *[ctypes.c_void_p] * 3)(native.address(planner.symbol))
     members = list(planner.library.structs["tw_plan"])
     plan, place, counts = (ctypes.c_ssize_t * len(members))(), members.index("variant"), Counter[int]()
@@ -137,7 +141,7 @@ def _count(
     return found
 
 
-def choose(wanted: Iterable[tuple[Reach, Epilogue]], most: int, library: Library) -> set[Variant]:
+def choose(wanted: Iterable[tuple[Reach, Fused]], most: int, library: Library) -> set[Variant]:
     """The commonest variants of them all. Each product gains the tiles of those that it reaches."""
     counts = [(reach, reach.variants(epilogue)) for reach, epilogue in wanted if most]
     total = sum((own for _, own in counts), Counter[Variant]())

@@ -20,7 +20,10 @@ _CODECS = ("quantized_size", "import_rhs", "export_rhs", "import_codes")
 
 
 class Quantized:
-    """Like Gemm. A format has only a few variants for each instruction set, so all of them are compiled."""
+    """The quantised functions, as building.py's `Operation`.
+
+    A format has only a few variants for each instruction set, so all of them are compiled.
+    """
 
     sources = ("quantized/plan.c",)
 

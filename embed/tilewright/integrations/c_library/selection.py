@@ -5,23 +5,15 @@ from typing import NamedTuple, Self
 
 from tilewright.library import Element, Library, Product
 from tilewright.ops.epilogue import forms, text
-from tilewright.ops.epilogue.forms import Step
 from tilewright.ops.operation import lacks_precision
 from tilewright.ops.quantized.formats import Format, formats, look_up_format
 from tilewright.support.errors import InputError
 from tilewright.support.names import look_up
 
-from .gemm_plans import Sample, general_sample
+from .gemm_plans import Fused, Sample, general_sample
 
 # The first is the default.
 _ACTIVATIONS = ("s8", "f32")
-
-
-class Fused(NamedTuple):
-    """An epilogue that is compiled into the variants of one product."""
-
-    out: Element
-    steps: tuple[str | Step, ...] = ()
 
 
 def stored_as(value: Element, library: Library) -> list[Element]:

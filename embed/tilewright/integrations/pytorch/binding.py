@@ -19,8 +19,10 @@ _KINDS: dict[Any, tuple[Any, int]] = {
 
 
 class _Bank:
-    """The weights of several layers. One look at them all is far quicker than one after each kernel, which
-    leaves the caches cold."""
+    """The weights of several layers, which are checked for changes together.
+
+    That is far quicker than a check before each layer, when the last kernel has left the caches cold.
+    """
 
     def __init__(self) -> None:
         self.inputs: list[Node] = []
@@ -63,7 +65,10 @@ def _unless_all_true(mask: Tensor) -> Tensor | None:
 
 
 class _Stretch:
-    """Nodes between two that may write. What is found out at one of them holds for the rest."""
+    """A run of nodes in which none may write to a tensor.
+
+    Its weights and masks cannot change within it, so each is checked once for the whole run.
+    """
 
     def __init__(self) -> None:
         self._bank, self._masks = _Bank(), dict[Node, Node]()

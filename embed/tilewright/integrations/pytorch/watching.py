@@ -57,7 +57,7 @@ class _Watch:
     mark: Mark = field(default_factory=Mark)
     # Of the file that it is mapped from, if any.
     file: FileMark | None = None
-    # How many looks in a row found no mark although no write was counted, and the count at the last.
+    # How many checks in a row found the mark gone and the version counter unchanged, and its last value.
     doubts: int = 0
     version: int | None = None
     # What it held, if it has no mark or keeps losing it.

@@ -1,6 +1,6 @@
 // Variants store to a row-major output, and have only the epilogues that were asked for at the export: a set for each
-// would be a hundred times the code. Any other product leaves its sums on a stage in scratch memory, one work item at a
-// time, and is finished from there while they are in cache.
+// would be a hundred times the code. Any other product stores its sums in a staging buffer in scratch memory, "the
+// stage" below, one work item at a time. They are finished from there while they are in cache.
 #include "gemm_job.h"
 
 #include <string.h>
