@@ -6,6 +6,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
+import fuzzing
 from tilewright.machine import host
 
 settings.register_profile(
@@ -15,6 +16,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    config.pluginmanager.register(fuzzing)
     # A shell starts a background job with SIGINT ignored, which every child would inherit. Tests send it.
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)

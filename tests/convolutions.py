@@ -29,8 +29,14 @@ class Layer(NamedTuple):
             "groups": self.groups,
         }
 
-    def operands(self, x_dtype=np.float32, w_dtype=None):
-        return operand(self.x, x_dtype, 1), operand(self.w, w_dtype or x_dtype, 2)
+    def operands(self, x_dtype=np.float32, w_dtype=None, seed=1):
+        return operand(self.x, x_dtype, seed), operand(self.w, w_dtype or x_dtype, seed + 1)
+
+    def kinds(self, *, prepacked=False, steps=False):
+        """What a differential test counts it as."""
+        kind = "dense" if self.groups == 1 else "depthwise" if self.w[2] == 1 else "grouped"
+        further = {"prepacked": prepacked, "with an epilogue list": steps}
+        return [f"convolution: {kind}", *(f"convolution, {name}" for name, has in further.items() if has)]
 
 
 SAME = ((1, 1), (1, 1))
@@ -60,6 +66,25 @@ def random_layer(random, channels=(1, 2, 3, 8, 13, 16, 40), filters=(1, 2, 5, 16
     inputs, outputs = int(random.choice(channels)), int(random.choice(filters))
     shapes = (batch, *size, groups * inputs), (*taps, inputs, groups * outputs)
     return Layer(*shapes, tuple(stride), tuple(map(tuple, padding)), tuple(dilation))
+
+
+def depthwise(x, taps=(3, 3), stride=(1, 1), padding=SAME, dilation=(1, 1)):
+    return Layer(x, (*taps, 1, x[3]), stride, padding, dilation)
+
+
+def random_depthwise(random):
+    layer = random_layer(random)
+    taps = layer.w[0], layer.w[1] if random.random() < 0.8 else 9
+    padding = (
+        layer.padding[0],
+        (layer.padding[1][0] + (taps[1] - layer.w[1]) * layer.dilation[1], layer.padding[1][1]),
+    )
+    x = (*layer.x[:3], int(random.choice([1, 3, 8, 15, 16, 17, 40, 70])))
+    return depthwise(x, taps, layer.stride, padding, layer.dilation)
+
+
+def any_layer(random):
+    return random_depthwise(random) if random.integers(3) == 0 else random_layer(random)
 
 
 # Each takes a way through the loops that random layers seldom do.

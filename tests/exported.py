@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from guarded import guarded
-from products import assert_same, operand, reference
+from guarded import guarded, laid_out
+from products import assert_same, dense_kinds, operand, reference
 from tilewright import cli
 from tilewright.bench import c_library
 from tilewright.library import library_for
@@ -59,19 +59,6 @@ def run(*words, status=0, input=None, **variables):
     return finished
 
 
-def laid_out(values, layout, at="end"):
-    """A copy against a guard page. The gaps of a strided one hold ones."""
-    if layout == "columns":
-        return guarded(values.swapaxes(-1, -2), at=at).swapaxes(-1, -2)
-    if layout == "reversed":
-        return guarded(values[..., ::-1, ::-1], at=at)[..., ::-1, ::-1]
-    if layout == "strided":
-        wide = np.ones((*values.shape[:-1], max(2 * values.shape[-1] - 1, 0)), values.dtype)
-        wide[..., ::2] = values
-        return guarded(wide, at=at)[..., ::2]
-    return guarded(values, at=at)
-
-
 def pack(library, given, b):
     """Puts weights at an odd address in place of the arguments' rhs."""
     size = library.tw_gemm_weights_size(given.flags, given.n, given.k)
@@ -108,11 +95,13 @@ SHAPES = [
 LAYOUTS = ["rows", "rows", "rows", "columns", "columns", "strided", "reversed"]
 
 
-def check_random_products(library, product, count, seed=0):
-    """Of any layouts, with batches, addends, weights and either kind of threads. Returns their tiles."""
-    random, tiles = np.random.default_rng(seed), set()
-    for trial in range(count):
-        m, n, k = SHAPES[trial % len(SHAPES)]
+def check_random_products(library, product, shapes, random):
+    """Of any layouts, with batches, addends, weights and either kind of threads.
+
+    Yields the tile of each, if it has one, and what a differential test counts it as.
+    """
+    for m, n, k in shapes:
+        trial = random.integers(1 << 32)
         batch = (int(random.integers(5)),) if m * n * k < 1e6 and random.random() < 0.4 else ()
         has_addend, is_prepacked, shares_rhs, is_in_place, has_parts = random.random(5) < 0.35
         layouts, at = [str(each) for each in random.choice(LAYOUTS, 4)], random.choice(["start", "end"])
@@ -132,8 +121,11 @@ def check_random_products(library, product, count, seed=0):
         assert (in_parts(library, given, threads) if has_parts else library.tw_gemm(given)) == DONE
         assert_same(out, expected.astype(out.dtype))
         assert layouts[2] != "strided" or not out.size or (_gaps(out) == 1).all()
-        tiles.add(library.tw_gemm_tile(given))
-    return {LIBRARY.tiles[name.decode()] for name in tiles - {None}}
+        tile, kinds = (
+            library.tw_gemm_tile(given),
+            dense_kinds(product.name, prepacked=is_prepacked, batch=batch),
+        )
+        yield tile and LIBRARY.tiles[tile.decode()], kinds
 
 
 def _gaps(strided):

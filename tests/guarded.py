@@ -23,6 +23,38 @@ def guarded(values, *, at="end"):
     return array
 
 
+LAYOUTS = ["rows", "columns", "padded", "strided", "reversed", "rows reversed", "axes reversed"]
+
+
+def laid_out(values, layout, at="end"):
+    """A copy against a guard page, of two axes or more. Any gaps hold ones."""
+    match layout:
+        case "rows":
+            return guarded(values, at=at)
+        case "columns":
+            return guarded(values.swapaxes(-1, -2), at=at).swapaxes(-1, -2)
+        case "padded":
+            gaps = np.ones_like(values, shape=(*values.shape[:-1], 3))
+            return guarded(np.concatenate([gaps, values], -1), at=at)[..., 3:]
+        case "strided":
+            wide = np.ones((*values.shape[:-1], max(2 * values.shape[-1] - 1, 0)), values.dtype)
+            wide[..., ::2] = values
+            return guarded(wide, at=at)[..., ::2]
+        case "reversed":
+            return guarded(values[..., ::-1, ::-1], at=at)[..., ::-1, ::-1]
+        case "rows reversed":
+            return guarded(values[..., ::-1, :], at=at)[..., ::-1, :]
+        case "axes reversed":
+            return guarded(values.T, at=at).T
+    raise ValueError(f"unknown layout {layout!r}")
+
+
+def random_layout(random):
+    """A function that lays values out. Rows are the likeliest, since most plans read them in place."""
+    layout, at = random.choice([*LAYOUTS, *["rows"] * 4, "columns"]), random.choice(["start", "end"])
+    return lambda values: laid_out(values, layout, at)
+
+
 def under_caps(memory=1 << 30):
     """For a child's `preexec_fn`."""
     resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))

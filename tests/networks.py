@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+import convolutions
 from tilewright.aot import mlir
 from tilewright.aot.graph.primitives import numpy_type
 from tilewright.aot.interface import Options
@@ -213,37 +214,44 @@ class Writer:
         op = f"contract indexing_maps = [{', '.join(maps)}]"
         return self.structured(op, [a, b], array, element, [sizes[each] for each in out], 0)
 
-    def windows(self, op, x, w, taps, stride=1, dilation=1):
-        """The operation with its attributes, the windows of an NHWC image, and the sizes of the result."""
-        spans = [(each - 1) * dilation + 1 for each in taps]
-        views = sliding_window_view(x.array.astype(float), spans, (1, 2))[
-            :, ::stride, ::stride, :, ::dilation, ::dilation
+    def windows(self, op, x, taps, stride=1, dilation=1):
+        """The operation with its attributes, and the batch, rows and columns of its result, for NHWC."""
+        strides, dilations = (np.broadcast_to(each, 2).tolist() for each in (stride, dilation))
+        sizes = [
+            self.arithmetic("floordivsi", self.arithmetic("addi", size, step - (count - 1) * gap - 1), step)
+            for size, count, step, gap in zip(x.sizes[1:3], taps, strides, dilations, strict=True)
         ]
-        left = (
-            self.arithmetic("addi", size, stride - span)
-            for size, span in zip(x.sizes[1:3], spans, strict=True)
+        attributes = (
+            f"strides = dense<{strides}> : vector<2xi64>, dilations = dense<{dilations}> : vector<2xi64>"
         )
-        sizes = [x.sizes[0], *(self.arithmetic("floordivsi", each, stride) for each in left), w.sizes[-1]]
-        return (
-            f"{op} {{strides = dense<{stride}> : vector<2xi64>, "
-            f"dilations = dense<{dilation}> : vector<2xi64>}}",
-            views,
-            sizes,
-        )
+        return f"{op} {{{attributes}}}", [x.sizes[0], *sizes]
 
-    def conv(self, x, w, element=None, **window):
-        """Depthwise if the filter has three axes."""
+    def conv(self, x, w, element=None, stride=1, dilation=1):
+        """A filter of three axes is depthwise. One of four that lacks some channels of `x` has groups."""
+        element, (*taps, inputs, filters) = element or x.element, np.shape(hwcf := _with_four_axes(w.array))
+        groups = x.array.shape[3] // inputs if inputs else 1
+        steps = {
+            name: np.broadcast_to(each, 2) for name, each in (("stride", stride), ("dilation", dilation))
+        }
+        array = convolutions.reference(x.array, hwcf, **steps, groups=max(groups, 1))
+        if groups > 1 and w.array.ndim == 4:
+            op, sizes = self.windows("conv_2d_nhwgc_gfhwc", x, taps, **steps)
+            by_group = groups, filters // groups
+            operands = (
+                self.expand(x, 3, inputs),
+                self.transpose(self.expand(w, 3, by_group[1]), (3, 4, 0, 1, 2)),
+            )
+            array = array.reshape(*array.shape[:3], *by_group)
+            return self.collapse(self.structured(op, operands, array, element, [*sizes, *by_group], 0), 3)
         name = "conv_2d_nhwc_hwcf" if w.array.ndim == 4 else "depthwise_conv_2d_nhwc_hwc"
-        op, views, sizes = self.windows(name, x, w, w.array.shape[:2], **window)
-        array = np.einsum(
-            "nyxcij,ijcf->nyxf" if w.array.ndim == 4 else "nyxcij,ijc->nyxc", views, w.array.astype(float)
-        )
-        return self.structured(op, [x, w], array, element or x.element, sizes, 0)
+        op, sizes = self.windows(name, x, taps, **steps)
+        return self.structured(op, [x, w], array, element, [*sizes, w.sizes[-1]], 0)
 
     def max_pool(self, x, size=2):
-        op, views, sizes = self.windows("pooling_nhwc_max", x, x, (size, size), size)
+        op, sizes = self.windows("pooling_nhwc_max", x, (size, size), size)
+        largest = sliding_window_view(x.array, (size, size), (1, 2))[:, ::size, ::size].max((4, 5))
         window = self.empty((size, size), x.element, (size, size))
-        return self.structured(op, [x, window], views.max((4, 5)), x.element, sizes, -100)
+        return self.structured(op, [x, window], largest, x.element, [*sizes, x.sizes[3]], -100)
 
     def text(self, *results, name="f"):
         taken = ", ".join(f"{each.name}: {each.type}" for each in self.arguments)
@@ -253,6 +261,10 @@ class Writer:
     @property
     def inputs(self):
         return [each.array for each in self.arguments]
+
+
+def _with_four_axes(filter):
+    return filter if filter.ndim == 4 else filter[:, :, None]
 
 
 def _groups(rank, axis):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import os
 from unittest import mock
 
@@ -45,6 +46,33 @@ def operand(shape, dtype, seed=0):
 def operands(types, m, n, k):
     product = host_products()[types]
     return operand((m, k), dtypes.dtype_of(product.lhs), 1), operand((k, n), dtypes.dtype_of(product.rhs), 2)
+
+
+def pick(random, choices):
+    """Unlike `random.choice`, it makes no array of them."""
+    choices = list(choices)
+    return choices[random.integers(len(choices))]
+
+
+def random_sizes(random, least=0, most_work=1 << 26):
+    """M, N and K, each around a tile, a block or several."""
+    ranges = [(1, 1), (least, 9), (10, 70), (10, 70), (71, 330), (71, 330), (331, 2600)]
+    while True:
+        sizes = [int(random.integers(*pick(random, ranges), endpoint=True)) for _ in "mnk"]
+        if math.prod(sizes) <= most_work:
+            return sizes
+
+
+def random_operands(product, random, m, n, k, batch=()):
+    seed = random.integers(1 << 32)
+    a = operand((*batch, m, k), dtypes.dtype_of(product.lhs), seed)
+    return a, operand((k, n), dtypes.dtype_of(product.rhs), seed + 1)
+
+
+def dense_kinds(types, *, prepacked=False, batch=False, steps=False):
+    """What a differential test counts a product as."""
+    further = {"prepacked": prepacked, "in a batch": batch, "with an epilogue list": steps}
+    return ["dense", f"dense: {types}", *(f"dense, {name}" for name, has in further.items() if has)]
 
 
 def exact_type(lhs):

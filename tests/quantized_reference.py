@@ -57,9 +57,34 @@ def format_entries():
     return library_for(Target.host()).operations["quantized"]["formats"]
 
 
-def random_weights(name, k, n, block=32):
+def gguf_formats():
+    return [name for name, entry in format_entries().items() if entry["ggml"] is not None]
+
+
+def random_weights(name, k, n, block=32, random=None):
     format = harness_weights.format_of(name, format_entries()[name])
-    return harness_weights.random_weights(format, k, n, block, np.random.default_rng([k, n]))
+    return harness_weights.random_weights(format, k, n, block, random or np.random.default_rng([k, n]))
+
+
+def exact_activations(shape, random):
+    """Rounding them to 8 bits loses nothing, so both kinds of activations meet the bound of f32."""
+    values = random.integers(-127, 128, shape).astype(np.float32)
+    values[..., ::16] = 127
+    return values / 128
+
+
+def random_product(name, random, m, n, k, batch=()):
+    """Activations, weights, their sums and the error that those may have. K grows to whole blocks."""
+    k += -k % (format_entries()[name]["block"] or 1)
+    a = exact_activations((*batch, m, k), random)
+    b = random_weights(name, k, n, 32 * int(random.integers(1, 5)), random)
+    return a, b, a.astype(np.float64) @ b.matrix, (k + 4) * 2.0**-24 * (np.abs(a) @ b.sizes)
+
+
+def quantized_kinds(name, *, steps=False):
+    """What a differential test counts a product as."""
+    family = "GGUF's formats" if name in gguf_formats() else "our formats"
+    return [f"quantised: {family}", *["quantised, with an epilogue list"] * bool(steps)]
 
 
 def exact_operands(m, n, k, bits, seed=0):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compiled import stored
-from products import exact_type, operand
+from products import dense_kinds, exact_type, operand
 from tilewright.library import library_for
 from tilewright.runtime.dtypes import dtype_of
 
@@ -147,6 +147,12 @@ class RandomFunction:
         lhs, rhs, acc = (operands[name].astype(exact_type(operands["lhs"])) for name in self.axes)
         product = np.einsum("{},{}->{}".format(*self.axes.values()), lhs, rhs, optimize=True)
         return stored(product + (acc if self.fill is None else self.fill), dtype_of(self.sum))
+
+    def kinds(self, *, prepacked=False):
+        """What a differential test counts its products as."""
+        types = "".join(each.name for each in self.elements.values())
+        known = types if types in self.library.products else "mixed types"
+        return dense_kinds(known, prepacked=prepacked, batch=self.op == "batch_matmul")
 
     def _types(self, signless):
         """A static size may be written in only some of the operands that have its axis."""

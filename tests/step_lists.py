@@ -5,6 +5,8 @@ import ctypes
 import numpy as np
 from scipy import special
 
+from guarded import guarded
+from products import host_products, pick
 from tilewright import Target
 from tilewright.library import library_for
 from tilewright.ops.epilogue import forms
@@ -42,6 +44,7 @@ MEANINGS = {
     "erf": special.erf,
     "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
 }
+_OPERANDS = {"leaky_relu": 1, "add": 1, "multiply": 1, "clamp": 2, "requantize": 2, "requantize_once": 2}
 
 
 def _wide(value):
@@ -62,6 +65,72 @@ def assert_close(actual, expected, dtype=np.float32):
     assert (actual.dtype, actual.shape) == (dtype, expected.shape)
     tolerance = 1e-5 if dtype == np.float32 else 1e-13
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def _error_after(sums, steps, error, unit):
+    """How far a result may be from `applied`, if its sums are within `error` and each step rounds."""
+    value = _wide(sums)
+    error = error + unit * abs(value)
+    for step in steps:
+        ends = [applied(value + sign * error, [step]) for sign in (-1, 1)]
+        value = applied(value, [step])
+        # A few units in the last place, or in that of 1 where a function's tail nears 0.
+        error = np.maximum(*(abs(end - value) for end in ends)) + 8 * unit * (1 + abs(value))
+    return error
+
+
+def assert_applied(actual, sums, steps, error=0):
+    """Integers are exact, and wrap. The sums of floats may be off by `error`."""
+    expected = applied(sums, steps)
+    assert actual.shape == expected.shape
+    if actual.dtype.kind == "i":
+        np.testing.assert_array_equal(actual, expected.astype(actual.dtype))
+    else:
+        allowed = _error_after(sums, steps, error, np.finfo(actual.dtype).eps) if steps else error
+        wrong = np.argwhere(~(abs(actual - expected) <= allowed))
+        assert not len(wrong), f"{len(wrong)} results are wrong, from {wrong[0]}, after {steps}"
+
+
+class RandomList:
+    """A list's form, which takes a compile: its steps, and how each of their operands lies."""
+
+    def __init__(self, random, sum_dtype=np.float32):
+        self.random, self.dtype = random, np.dtype(sum_dtype)
+        if self.dtype.kind == "i" and random.integers(2):
+            first = pick(random, ["requantize", "requantize_once"])
+            others = ["relu", "add", "multiply", "clamp"]
+        else:
+            self.dtype = self.dtype if self.dtype.kind == "f" else np.dtype(np.float32)
+            first, others = "multiply", [name for name in MEANINGS if not name.startswith("requantize")]
+        self.form = [
+            (name, [pick(random, ["all", "column", "row", "element"]) for _ in range(_OPERANDS.get(name, 0))])
+            for name in [first, *random.permutation(others)[: random.integers(1, 5)].tolist()]
+        ]
+
+    def words(self):
+        """As `--epilogue` takes it."""
+        element = f"{'s' if self.dtype.kind == 'i' else 'f'}{8 * self.dtype.itemsize}"
+        return tuple(":".join([name, *(f"{per}.{element}" for per in lie)]) for name, lie in self.form)
+
+    def steps(self, sums):
+        """With new operands. The first step brings the sums to where the others are not flat."""
+        shapes = {"all": (), "column": sums.shape[-1:], "row": (*sums.shape[:-1], 1), "element": sums.shape}
+        factor, steps = 4 / max(abs(_wide(sums)).max(initial=0), 1), []
+        for name, lie in self.form:
+            if name.startswith("requantize"):
+                ranges = [(1 << 30, (1 << 31) - 1), (-16, -7)]
+            elif name == "clamp":
+                ranges = [(-4, 0), (0, 4)]
+            else:
+                ranges = [(-4, 4) if steps else (factor / 4, factor)]
+            drawn = (self.random.uniform(*ends, shapes[per]) for ends, per in zip(ranges, lie, strict=False))
+            steps.append((name, *(guarded(np.asarray(each).astype(self.dtype)) for each in drawn)))
+        return steps
+
+
+def products_for_lists():
+    """Those whose sums cannot wrap at the sizes of the tests."""
+    return [each for each in host_products().values() if each.sum.kind == "float" or each.lhs.bits == 8]
 
 
 def _tw_operand(array, library):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from compiled import Compiled, command, expected, foreign_targets, source
-from products import operand
-from step_lists import applied, assert_close
+from products import dense_kinds, operand, pick, random_sizes
+from random_functions import spelt
+from step_lists import RandomList, applied, assert_applied, assert_close, products_for_lists
 from tilewright import Target
 from tilewright.aot.interface import Options
 from tilewright.library import GENERIC
@@ -124,3 +125,29 @@ def test_a_bad_list_is_refused(capsys, tmp_path, types, steps, message):
     (path := tmp_path / "f.mlir").write_text(source("matmul", types))
     status, _, complaint = command(capsys, "compile", path, "--epilogue", steps, "-o", tmp_path / "f.o")
     assert status == 1 and message in complaint and list(tmp_path.iterdir()) == [path]
+
+
+@slow
+def test_differential_lists(fuzz):
+    def check(seed):
+        random = np.random.default_rng(seed)
+        product, op = pick(random, products_for_lists()), pick(random, ["matmul", "batch_matmul"])
+        listed = RandomList(random, dtype_of(product.sum))
+        # So that any mix of these fits the harness.
+        drawn = ([2, *(min(size, 400) for size in random_sizes(random, least=1))] for _ in range(4))
+        every = [dict(zip("BMNK", sizes, strict=True)) for sizes in drawn]
+        static = {axis: size for axis, size in every[0].items() if random.random() < 0.6}
+        types = " ".join(map(spelt, (product.lhs, product.rhs, product.sum)))
+        compiled = Compiled(source(op, types, **static), options=Options(steps=listed.words()))
+        for sizes in (each | static for each in every):
+            case = sizes | compiled.arrays(sizes)
+            case["acc"] = operand(case["acc"].shape, np.int8, seed).astype(case["acc"].dtype)
+            steps = listed.steps(sums := expected(compiled.interface.function, case).astype(np.int64))
+            given = (np.atleast_1d(each) for _, *operands in steps for each in operands)
+            names = (each.name for each in compiled.interface.epilogue.parameters)
+            compiled.compute(case | dict(zip(names, given, strict=True)), count=pick(random, [1, 1, 3]))
+            assert case["result"].dtype == listed.dtype
+            assert_applied(case["result"], sums, steps)
+            yield dense_kinds(product.name, batch=op != "matmul", steps=True)
+
+    fuzz("compile", check)

@@ -7,6 +7,15 @@ import pytest
 
 import tilewright as tw
 from compiled import Compiled, command, source
+from products import operand, pick, random_sizes
+from quantized_reference import (
+    assert_product,
+    exact_activations,
+    exact_operands,
+    format_entries,
+    gguf_formats,
+    quantized_kinds,
+)
 from tilewright.aot.interface import Options
 from tilewright.compiler import symbols
 from tilewright.machine import architectures
@@ -19,22 +28,15 @@ gguf = pytest.importorskip("gguf")
 slow = pytest.mark.slow
 
 
-def file_rows(name, n, k):
+def file_rows(name, n, k, random):
     """Random blocks whose weights are of moderate size, and the K×N matrix that they hold."""
-    kind, random = gguf.GGMLQuantizationType[name], np.random.default_rng(0)
+    kind = gguf.GGMLQuantizationType[name]
     block, size = gguf.GGML_QUANT_SIZES[kind]
     blocks = random.integers(0, 256, (4000, size), np.uint8)
     with np.errstate(all="ignore"):
         largest = np.abs(gguf.dequantize(blocks, kind)).max(axis=1)
     rows = random.choice(blocks[(largest > 0.1) & (largest < 10)], n * k // block).reshape(n, -1)
     return rows, gguf.dequantize(rows, kind).T.astype(np.float64)
-
-
-def activations(m, k):
-    """Rounding them to 8 bits loses nothing, so the two kinds meet one bound."""
-    values = np.random.default_rng(1).integers(-127, 128, (m, k)).astype(np.float32)
-    values[:, ::16] = 127
-    return values / 128
 
 
 def assert_near(result, expected, a, b):
@@ -54,10 +56,11 @@ def planner_of(compiled, target=None):
     return QuantizedPlanner.of(format, kind, target or compiled.target)
 
 
-def check(compiled, m, n, k, count=1, **more):
+def check(compiled, m, n, k, count=1, seed=0, **more):
+    random = np.random.default_rng(seed)
     name, sizes = compiled.interface.weights.format.name, {"M": m, "N": n, "K": k}
-    (rows, b), a = file_rows(name, n, k), activations(m, k)
-    acc = np.random.default_rng(2).standard_normal((m, n), np.float32)
+    (rows, b), a = file_rows(name, n, k, random), exact_activations((m, k), random)
+    acc = random.standard_normal((m, n), np.float32)
     weights, result = imported(compiled, rows, sizes), np.full((m, n), np.nan, np.float32)
     assert weights.tobytes() == tw.import_rhs(rows, name).tobytes()
     lhs = np.ascontiguousarray(a.T) if compiled.interface.function.lhs.axes[-1] == "M" else a
@@ -107,6 +110,36 @@ def test_dynamic_sizes_plan_each_call_and_refuse_bad_ones():
     assert (result == 7).all()
 
 
+def check_our_own(compiled, m, n, k, count, seed):
+    bits = compiled.interface.weights.format.bits
+    (a, b), acc = exact_operands(m, n, k, bits, seed), operand((m, n), np.float32, seed)
+    weights, result = tw.quantize_rhs(b, bits=bits).tobytes(), np.full((m, n), np.nan, np.float32)
+    lhs = np.ascontiguousarray(a.T) if compiled.interface.function.lhs.axes[-1] == "M" else a
+    operands = {"lhs": lhs, "imported_rhs": np.frombuffer(weights, np.uint32), "acc": acc, "result": result}
+    compiled.compute({"M": m, "N": n, "K": k} | operands, count=count)
+    assert_product(result, a, b, acc)
+
+
+@slow
+def test_differential_formats(fuzz):
+    def check_function(seed):
+        random = np.random.default_rng(seed)
+        names, check_product = (gguf_formats(), check) if seed % 4 else (["TW4", "TW8"], check_our_own)
+        block, every = format_entries()[name := pick(random, names)]["block"] or 1, []
+        for m, n, k in (random_sizes(random, least=1) for _ in range(4)):
+            # So that any mix of these fits the harness.
+            every.append({"M": min(m, 300), "N": min(n, 600), "K": k + -k % block})
+        static = {axis: size for axis, size in every[0].items() if random.random() < 0.7}
+        op = pick(random, ["matmul", "matmul_transpose_a", "matmul_transpose_b"])
+        options = Options(rhs_format=name, activations=pick(random, ["s8", "f32"]))
+        compiled = Compiled(source(op, **static), options=options)
+        for sizes in every:
+            check_product(compiled, *(sizes | static).values(), pick(random, [1, 3]), seed)
+            yield quantized_kinds(name)
+
+    fuzz("compile", check_function)
+
+
 @slow
 def test_our_own_weights_with_an_epilogue_and_strides():
     options = Options("", ("bias", "low"), "f16", strided=True, rhs_format="TW4", block=64)
@@ -115,7 +148,7 @@ def test_our_own_weights_with_an_epilogue_and_strides():
         tw.quantize_rhs(random.standard_normal((100, 21)), block=64),
         random.random(21, np.float32),
     )
-    a, result = activations(2, 128), np.full((2, 24), 7, np.float16)
+    a, result = exact_activations((2, 128), random), np.full((2, 24), 7, np.float16)
     assert compiled.run(("_imported_rhs_size", {"N": 21})) == [weights.nbytes]
     operands = {"lhs": a, "imported_rhs": np.frombuffer(weights.tobytes(), np.uint32), "result": result}
     steps = {"bias": bias, "low": np.zeros(1, np.float32)}

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+import convolutions
 from networks import Object, Writer
 from tilewright.aot.network.unblocked_code import UnblockedCode
 from tilewright.machine import architectures
@@ -50,9 +51,9 @@ def grouped(writer):
     """Two filters for each channel."""
     x = writer.pad(writer.argument((2, 4, 5, 3), "i8"), [(0, 0), (1, 1), (1, 1), (0, 0)], 5)
     w = writer.constant((3, 2, 3, 2), "i8")
-    op, views, sizes = writer.windows("depthwise_conv_2d_nhwc_hwcm", x, w, (3, 2))
-    array = np.einsum("nyxcij,ijcm->nyxcm", views, w.array.astype(float))
-    return writer.structured(op, [x, w], array, "i32", [*sizes[:3], 3, 2], 0)
+    op, sizes = writer.windows("depthwise_conv_2d_nhwc_hwcm", x, (3, 2))
+    array = convolutions.reference(x.array, w.array.reshape(3, 2, 1, 6), groups=3)
+    return writer.structured(op, [x, w], array.reshape(*array.shape[:3], 3, 2), "i32", [*sizes, 3, 2], 0)
 
 
 def planar(writer, element, total):

@@ -1,22 +1,17 @@
-"""Random chains of views, products, convolutions and reductions, against NumPy.
-
-With TILEWRIGHT_FUZZ_MINUTES=30, it goes on with further seeds for that long.
-"""
-
-import os
-import time
+"""Random chains of views, products, convolutions and reductions, against NumPy."""
 
 import numpy as np
 import pytest
 
+import convolutions
 from networks import Object, Writer
+from products import assert_same, pick
 from tilewright.aot import mlir
+from tilewright.aot.execute import Program
 from tilewright.aot.graph import arrays, indices
 from tilewright.aot.graph.tensors import Tensor
 from tilewright.aot.network.lowering import Lowering
 from tilewright.machine.target import Target
-
-MINUTES = float(os.environ.get("TILEWRIGHT_FUZZ_MINUTES", 0))
 
 
 def a_view(writer, x):
@@ -112,29 +107,66 @@ def random_network(seed):
         else:
             x = writer.clamp(writer.bias(x, axis), -9, 9)
         earlier.append(x)
-    return writer, [x, *[earlier[random.integers(len(earlier))]][: int(random.integers(4) == 0)]]
+    results = [x, *[earlier[random.integers(len(earlier))]][: int(random.integers(4) == 0)]]
+    # A bare product would get another interface.
+    is_network = isinstance(mlir.parse(writer.text(*results))[0], mlir.Network)
+    return writer, results if is_network else [writer.clamp(*results)]
 
 
-def check(seed):
-    writer, results = random_network(seed)
-    if not isinstance(mlir.parse(writer.text(*results))[0], mlir.Network):
-        results = [writer.clamp(*results)]
+def random_layer(seed):
+    """One convolution, with its padding, and perhaps a bias and a clamp."""
+    writer = Writer(seed)
+    random, layer = writer.random, convolutions.any_layer(writer.random)
+    element, total = pick(random, [*[("f32", "f32")] * 2, ("f16", "f32"), ("f64", "f64"), ("i8", "i32")])
+    x = writer.argument(layer.x, element, dynamic=[axis for axis in range(3) if random.integers(3) == 0])
+    x = writer.pad(x, [(0, 0), *layer.padding, (0, 0)], pick(random, [0, 3]) * (element == "i8"))
+    is_constant, has_steps = random.random(2) < 0.6
+    shape = (*layer.w[:2], layer.groups) if layer.w[2:] == (1, layer.groups) else layer.w
+    w = (writer.constant if is_constant else writer.argument)(shape, element)
+    y = writer.conv(x, w, total, stride=layer.stride, dilation=layer.dilation)
+    y = writer.clamp(writer.bias(y), -40, 40) if has_steps else y
+    return writer, y, layer.kinds(prepacked=is_constant, steps=has_steps)
+
+
+def check_compiled(seed, writer, results):
     Object(writer.text(*results)).check(writer, *results, count=1 if seed % 3 else 3)
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(2), *(pytest.param(x, marks=pytest.mark.slow) for x in (*range(2, 20), 89, 459))]
-)
+def check_run(seed, writer, results):
+    found = Program(mlir.parse(writer.text(*results))[0], Target.host())(writer.inputs)
+    for actual, result in zip(found if len(results) > 1 else [found], results, strict=True):
+        assert_same(actual, result.array)
+
+
+CHECKS = {"compile": check_compiled, "run": check_run}
+
+
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(x, marks=pytest.mark.slow) for x in (89, 459))])
 def test_a_random_network(seed):
-    check(seed)
+    check_compiled(seed, *random_network(seed))
 
 
 @pytest.mark.slow
-def test_differential_networks():
-    deadline, seed = time.monotonic() + 60 * MINUTES, 1000
-    check(seed)
-    while time.monotonic() < deadline:
-        check(seed := seed + 1)
+@pytest.mark.parametrize("front_end", CHECKS)
+def test_differential_networks(fuzz, front_end):
+    def check(seed):
+        # Each front end has seeds of its own, after those of the default run.
+        seed = 2 * seed + 2 + (front_end == "run")
+        CHECKS[front_end](seed, *random_network(seed))
+        yield ["networks of views and layers"]
+
+    fuzz(front_end, check, seeded=9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("front_end", CHECKS)
+def test_differential_convolutions(fuzz, front_end):
+    def check(seed):
+        writer, result, kinds = random_layer(2 * seed + (front_end == "run"))
+        CHECKS[front_end](seed, writer, [result])
+        yield kinds
+
+    fuzz(front_end, check)
 
 
 @pytest.mark.parametrize("seed", range(20))

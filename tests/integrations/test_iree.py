@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from availability import unless_unavailable
 from checkouts import ROOT
 from compiled import command, stored
 from entry_points import blocked_convolution
-from products import assert_same, operand
+from products import assert_same, dense_kinds, operand, pick, random_sizes
 from tilewright.integrations import export
 from tilewright.library import library_for
 from tilewright.runtime import dtypes
@@ -50,6 +51,7 @@ def dumped(suffix):
 
 
 def compile_with_ours(source, target, bitcode, *flags):
+    shutil.rmtree("dump", ignore_errors=True)
     dump = "--iree-hal-dump-executable-intermediates-to=dump"
     return iree.compile_program(source, [*iree.with_bitcode(bitcode), dump, *flags], target)
 
@@ -72,8 +74,9 @@ def assert_our_tile_is_inlined(types, target):
     assert most_demanding(tiles).instruction in dumped(".s")
 
 
-def operands(product, m, n, k):
-    a, b = operand((m, k), dtypes.dtype_of(product.lhs), 1), operand((k, n), dtypes.dtype_of(product.rhs), 2)
+def operands(product, m, n, k, batch=(), seed=1):
+    a = operand((*batch, m, k), dtypes.dtype_of(product.lhs), seed)
+    b = operand((*batch, k, n), dtypes.dtype_of(product.rhs), seed + 1)
     # Sums of these are exact in 16 bits too.
     return (np.sign(a), np.sign(b)) if product.out.bits == 16 else (a, b)
 
@@ -112,6 +115,31 @@ def test_iree_cannot_link_without_the_bitcode():
 @pytest.mark.parametrize("types", [name for name in iree.products(HOST) if name not in ONLY_AS_MMT4D])
 def test_every_type_runs_natively_with_our_tile_inlined(exported, types):
     check_in_the_runtime(types, HOST, exported(HOST))
+
+
+@slow
+def test_differential_products(fuzz, exported):
+    products = [each for name, each in iree.products(HOST).items() if name not in ONLY_AS_MMT4D]
+
+    def check(seed):
+        random = np.random.default_rng(seed)
+        product, (m, n, k) = pick(random, products), random_sizes(random, least=1)
+        # Two 4-bit elements share a byte, and sums of 256 signs are exact in 16 bits.
+        n, k = n + n % 2 * (product.rhs.bits == 4), min(k, 256) if product.out.bits == 16 else k
+        batch = pick(random, [(), (), (3,)]) if product.rhs.bits > 4 else ()
+        (a, b), out = operands(product, m, n, k, batch, seed), dtypes.dtype_of(product.out)
+        expected = stored(a.astype(np.float64) @ b.astype(np.float64), out)
+        if batch:
+            source = mlir_text.function_source("linalg.batch_matmul {}", a, b, expected.shape, out)
+        else:
+            source = mlir_text.matmul_source(a, b, out)
+        ukernels = f"--iree-llvmcpu-enable-ukernels={pick(random, ['mmt4d', 'all'])}"
+        check_result(compile_with_ours(source, HOST, exported(HOST), ukernels), a, b, expected)
+        # IREE keeps some products to itself.
+        if iree.requested_tile(dumped(".codegen.ll")):
+            yield dense_kinds(product.name, batch=batch)
+
+    fuzz("IREE", check)
 
 
 @slow
@@ -187,12 +215,12 @@ def test_link_takes_irees_own_module_and_refuses_its_newer_bitcode(exported):
         tw.link(next(Path("dump").glob("*.optimized.bc")), target)
 
 
-def compile_convolution(target, bitcode):
+def compile_convolution(target, bitcode, shapes=((2, 5, 71, 32), (3, 3, 32, 48)), strides=(1, 2), seed=0):
     """A model in NHWC, whose channels IREE blocks. Returns it, its operands and its result."""
-    random = np.random.default_rng(0)
-    x, w = (random.integers(-9, 10, shape).astype(np.float32) for shape in [(2, 5, 71, 32), (3, 3, 32, 48)])
-    expected = blocked_convolution(x[:, None], w[None, None], (1, 2))[:, 0]
-    operation = "linalg.conv_2d_nhwc_hwcf {strides = dense<[1, 2]> : tensor<2xi64>} {}"
+    random = np.random.default_rng(seed)
+    x, w = (random.integers(-9, 10, shape).astype(np.float32) for shape in shapes)
+    expected = blocked_convolution(x[:, None], w[None, None], strides)[:, 0]
+    operation = f"linalg.conv_2d_nhwc_hwcf {{strides = dense<{[*strides]}> : tensor<2xi64>}} {{}}"
     program = compile_with_ours(
         mlir_text.function_source(operation, x, w, expected.shape, expected.dtype),
         target,
@@ -256,11 +284,7 @@ def test_a_convolution_for_zen_4(exported):
     check_dispatches(ModelledProgram(linked), x, w, expected)
 
 
-@slow
-def test_a_convolution_for_neoverse_v1(exported):
-    target = tw.Target(cpu="neoverse-v1")
-    _, x, w, expected = compile_convolution(target, exported(target))
-    assert len(set(re.findall(r"fmla\s+(v\d+)", dumped(".s")))) >= 16
+def check_the_assembly(target, x, w, expected):
     names = dispatches()
     # Our assembler is older, and lacks that hint.
     assembly = "".join(f".globl {name}\n" for name in names) + re.sub(r"\.prefalign.*", "", dumped(".s"))
@@ -269,6 +293,26 @@ def test_a_convolution_for_neoverse_v1(exported):
     check_dispatches(
         harness.Program(target, code, compile_source("callers.ll", callers, target, "-w")), x, w, expected
     )
+
+
+@slow
+def test_differential_convolutions_for_neoverse_v1(fuzz, exported):
+    """IREE calls ours only for AVX-512 and Arm, and QEMU has only the second."""
+    target = tw.Target(cpu="neoverse-v1")
+
+    def check(seed):
+        random = np.random.default_rng(seed)
+        channels, filters = 8 * random.integers(2, 6, 2)
+        x = (*random.integers([1, 5, 5], [3, 9, 50]), channels)
+        w, strides = (*random.integers(2, 4, 2), channels, filters), random.integers(1, 3, 2).tolist()
+        # Seed 0 takes the usual layer, which is wide enough for the whole tile.
+        layer = ((x, w), strides, seed) if seed else ()
+        _, x, w, expected = compile_convolution(target, exported(target), *layer)
+        assert seed or len(set(re.findall(r"fmla\s+(v\d+)", dumped(".s")))) >= 16
+        check_the_assembly(target, x, w, expected)
+        yield ["convolution: dense"]
+
+    fuzz("IREE", check)
 
 
 def test_the_output_must_be_bitcode(capsys):

@@ -11,8 +11,18 @@ import pytest
 
 import tilewright as tw
 from checkouts import ROOT
-from guarded import guarded
-from products import assert_same, host_products, operand, operands, reference
+from guarded import guarded, random_layout
+from products import (
+    assert_same,
+    dense_kinds,
+    host_products,
+    operand,
+    operands,
+    pick,
+    random_operands,
+    random_sizes,
+    reference,
+)
 from tilewright.integrations import export
 from tilewright.library import GENERIC, library_for
 from tilewright.ops.dense.planning import DensePlanner
@@ -23,6 +33,7 @@ from tilewright.numba import matmul, small_matmul  # noqa: E402
 
 EXAMPLE = ROOT / "examples" / "in_numba.py"
 slow = pytest.mark.slow
+NUMBAS_TYPES = {"f32", "f64", "s8", "u8", "s16", "s32"}
 # References are taken only on the way to an exception.
 OFF_THE_PATH = r"^llvm\.|through_copies|NRT_incref|_report_"
 # Past L1: one row, one column, streamed, packed, and empty but long.
@@ -66,6 +77,32 @@ def test_sizes_known_only_at_run_time(types):
         out = guarded(np.full_like(expected, 99))
         multiply(guarded(a), guarded(b), out)
         assert_same(out, expected)
+
+
+@slow
+def test_differential_products(fuzz):
+    products = [each for each in host_products().values() if {each.lhs.name, each.rhs.name} <= NUMBAS_TYPES]
+
+    def check(seed):
+        random = np.random.default_rng(seed)
+        product, accumulate = pick(random, products), bool(random.integers(2))
+        # Seed 0 knows them all, and so compiles soon.
+        known = [None if seed >> axis & 1 else size for axis, size in enumerate(random_sizes(random))]
+        matrices = (getattr(numba, each.numpy)[:, :] for each in (product.lhs, product.rhs, product.sum))
+        kernel = small_matmul(*known, accumulate=accumulate)
+        function = numba.njit(numba.void(*matrices))(lambda a, b, out: kernel(a, b, out))
+        for _ in range(20 if None in known else 4):
+            drawn = zip(random_sizes(random), known, strict=True)
+            m, n, k = (min(size, 400) if fixed is None else fixed for size, fixed in drawn)
+            (a, b), start = (
+                random_operands(product, random, m, n, k),
+                operand((m, n), product.sum.numpy, seed),
+            )
+            function(random_layout(random)(a), random_layout(random)(b), out := random_layout(random)(start))
+            assert_same(out, reference(a, b) + start * accumulate)
+            yield dense_kinds(product.name)
+
+    fuzz("Numba", check)
 
 
 @slow

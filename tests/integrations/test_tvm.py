@@ -9,7 +9,17 @@ import pytest
 import tilewright as tw
 from checkouts import ROOT
 from compiled import command
-from products import assert_same, host_products, operand, operands, reference
+from products import (
+    assert_same,
+    dense_kinds,
+    host_products,
+    operand,
+    operands,
+    pick,
+    random_operands,
+    random_sizes,
+    reference,
+)
 from tilewright.library import GENERIC, library_for
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.operation import Sizes
@@ -46,6 +56,10 @@ def assert_inlined(built, tiles, target, *, whole_vectors=True):
 def check(schedule, tiles, a, b):
     built = tvm.tirx.build(schedule.mod, target=llvm_target())
     assert_inlined(built, tiles, tw.Target.host(), whole_vectors=min(b.shape[-2:]) > 1)
+    check_result(built, a, b)
+
+
+def check_result(built, a, b):
     expected = reference(a, b)
     out = tvm.runtime.tensor(np.full_like(expected, 99))
     built(tvm.runtime.tensor(a), tvm.runtime.tensor(b), out)
@@ -103,6 +117,25 @@ def test_other_types(types):
     product = host_products()[types]
     schedule = schedule_of(13, 35, 27, product.lhs.numpy, product.rhs.numpy, product.sum.numpy)
     check(schedule, schedule_matmul(schedule, "C"), *operands(types, 13, 35, 27))
+
+
+@slow
+def test_differential_products(fuzz):
+    # TVM's tensors hold two 4-bit elements in a byte.
+    products = [each for each in host_products().values() if each.rhs.bits >= 8]
+
+    def check_schedule(seed):
+        random = np.random.default_rng(seed)
+        product, batch = pick(random, products), pick(random, [(), (), (3,), (2, 2)])
+        sizes, types = random_sizes(random, least=1), (product.lhs, product.rhs, product.sum)
+        schedule = schedule_of(*sizes, *(each.numpy for each in types), batch=batch)
+        assert schedule_matmul(schedule, "C", parallel=bool(random.integers(2)))
+        a, b = random_operands(product, random, *sizes, batch)
+        b = operand((*batch, *b.shape), b.dtype, seed)
+        check_result(tvm.tirx.build(schedule.mod, target=llvm_target()), a, b)
+        yield dense_kinds(product.name, batch=batch)
+
+    fuzz("TVM", check_schedule)
 
 
 @slow

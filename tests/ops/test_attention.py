@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from guarded import guarded
+from guarded import guarded, random_layout
 from interrupts import ctrl_c_soon
+from products import pick
 from tilewright.cli import main
 from tilewright.compiler import jit
 from tilewright.library import library_for
@@ -24,8 +25,17 @@ TYPES = [np.float32, np.float16, ml_dtypes.bfloat16]
 MANY, FEW = 64, 1
 
 
-def operands(queries=MANY, keys=70, depth=24, value_depth=20, heads=(4, 4, 4), batch=(2,), dtype=np.float32):
-    random = np.random.default_rng([queries, keys, depth])
+def operands(
+    queries=MANY,
+    keys=70,
+    depth=24,
+    value_depth=20,
+    heads=(4, 4, 4),
+    batch=(2,),
+    dtype=np.float32,
+    random=None,
+):
+    random = random or np.random.default_rng([queries, keys, depth])
     shapes = zip(heads, (queries, keys, keys), (depth, depth, value_depth), strict=True)
     return [random.standard_normal((*batch, *shape), np.float32).astype(dtype) for shape in shapes]
 
@@ -73,27 +83,32 @@ def test_sizes_around_the_blocks(queries, causal):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("dtype", "masks"), [*zip(TYPES, [(None, bool), TYPES[1:2], [np.float32]], strict=True)]
-)
-def test_random_calls(dtype, masks):
-    """Each kind of mask takes a compile for each tile. The harness tries them all."""
-    random = np.random.default_rng(0)
-    for _ in range(80):
-        key_heads, group = random.integers(1, 3), random.choice([1, 1, 2, 3, 7])
-        queries, keys = (
-            random.choice([1, 1, 2, 3, 5, 16, 17, 40, 150]),
-            random.choice([1, 4, 31, 64, 137, 290]),
-        )
-        depths = random.choice([1, 3, 8, 13, 32, 64, 80, 130], 2)
-        heads = key_heads * group, key_heads, key_heads
-        given = operands(queries, keys, *depths, heads, dtype=dtype)
-        kind = masks[random.integers(len(masks))]
-        shape = [extent if random.random() < 0.7 else 1 for extent in (2, heads[0], queries, keys)]
-        mask = kind and guarded(random_mask(shape, kind))
-        options = {"mask": mask, "causal": bool(random.integers(2)), "scale": random.choice([None, -0.5, 40])}
-        alone = check(*map(guarded, given), **options)
-        assert tw.attention(*given, **options, threads=5).tobytes() == alone.tobytes()
+def test_differential_calls(fuzz):
+    """Each kind of mask takes a compile for each tile, so the first seeds have few. The harness tries all."""
+    kinds = [(TYPES[0], None), (TYPES[0], bool), (TYPES[1], TYPES[1]), (TYPES[2], np.float32)]
+    kinds += [(dtype, mask) for dtype in TYPES for mask in (None, bool, np.float32, dtype)]
+
+    def check_calls(seed):
+        random, (dtype, kind) = np.random.default_rng(seed), kinds[seed % len(kinds)]
+        for _ in range(60):
+            key_heads, group = random.integers(1, 3), random.choice([1, 1, 2, 3, 7])
+            queries = random.choice([1, 1, 2, 3, 5, 16, 17, 40, 150, random.integers(1, 200)])
+            keys = random.choice([1, 4, 31, 64, 137, 290, random.integers(1, 300)])
+            depths = random.choice([1, 3, 8, 13, 32, 64, 80, 130, random.integers(1, 130)], 2)
+            heads = key_heads * group, key_heads, key_heads
+            given = operands(queries, keys, *depths, heads, dtype=dtype, random=random)
+            shape = [extent if random.random() < 0.7 else 1 for extent in (2, heads[0], queries, keys)]
+            mask = kind and guarded(random_mask(shape, kind))
+            options = {
+                "mask": mask,
+                "causal": bool(random.integers(2)),
+                "scale": pick(random, [None, -0.5, 40]),
+            }
+            alone = check(*(random_layout(random)(each) for each in given), **options)
+            assert tw.attention(*given, **options, threads=5).tobytes() == alone.tobytes()
+            yield ["attention"]
+
+    fuzz("Python", check_calls, seeded=4)
 
 
 @pytest.mark.slow

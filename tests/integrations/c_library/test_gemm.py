@@ -9,8 +9,19 @@ import pytest
 import exported
 import tilewright as tw
 from compiled import command
-from exported import BAD_ARGUMENT, BAD_SIZE, BAD_TYPE, BAD_WEIGHTS, DONE, LIBRARY, NO_SCRATCH, laid_out
-from products import assert_same, operands, plans, reference
+from exported import BAD_ARGUMENT, BAD_SIZE, BAD_TYPE, BAD_WEIGHTS, DONE, LIBRARY, NO_SCRATCH
+from guarded import guarded, laid_out
+from products import (
+    assert_same,
+    dense_kinds,
+    operand,
+    operands,
+    pick,
+    plans,
+    random_operands,
+    random_sizes,
+    reference,
+)
 from tilewright.bench import blas, c_library
 from tilewright.bench.c_library import arguments_for
 from tilewright.ops.dense.planning import DensePlanner
@@ -33,16 +44,34 @@ def tile_of_large_products(product):
     return DensePlanner.of(summing, tw.Target.host()).plan(Sizes(4096, 4096, 4096)).choice.kernel.tile
 
 
+def check_every_shape(library, product, rounds, seed):
+    random = np.random.default_rng(seed)
+    checked = exported.check_random_products(library, product, exported.SHAPES * rounds, random)
+    assert tile_of_large_products(product) in {tile for tile, _ in checked}
+
+
 @pytest.mark.parametrize("product", [F32, U8], ids=lambda product: product.name)
 def test_random_products(library, product):
-    assert tile_of_large_products(product) in exported.check_random_products(library, product, 84)
+    check_every_shape(library, product, 5, seed=0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LIBRARY.products)
 def test_every_type(name):
-    library, product = c_library.load(exported.exported(exported.EVERY_TYPE)), LIBRARY.products[name]
-    assert tile_of_large_products(product) in exported.check_random_products(library, product, 112, seed=1)
+    library = c_library.load(exported.exported(exported.EVERY_TYPE))
+    check_every_shape(library, LIBRARY.products[name], 7, seed=1)
+
+
+@pytest.mark.slow
+def test_differential_products(fuzz):
+    library = c_library.load(exported.exported(exported.EVERY_TYPE))
+
+    def check(seed):
+        random = np.random.default_rng(seed)
+        product, shapes = pick(random, LIBRARY.products.values()), [random_sizes(random) for _ in range(8)]
+        return (kinds for _, kinds in exported.check_random_products(library, product, shapes, random))
+
+    fuzz("C library", check, seeded=4)
 
 
 @pytest.mark.slow
@@ -94,7 +123,7 @@ def test_a_quantised_layer(options, shape, layout):
         "scale": np.float32(2) ** random.integers(-13, -9, n, np.int8),
         **{name: np.float32([value]) for name, value in {"zero_point": 3, "low": -20, "high": 90}.items()},
     }
-    steps = {name: exported.guarded(values) for name, values in steps.items()}
+    steps = {name: guarded(values) for name, values in steps.items()}
     out = laid_out(np.zeros(shape[:2], np.int8), layout)
     assert exported.in_parts(library, arguments_for(U8.code | stored_as("s8"), a, b, out, **steps), 2) == DONE
     real = (reference(a, b) + steps["bias"]).astype(np.float32) * steps["scale"] + 3
@@ -214,7 +243,7 @@ def test_a_bias(library, shape, others):
     expected = (reference(a, b) + bias + addend * ("addend" in others)) * (scale if "scale" in others else 1)
     for lhs, layout in itertools.product(["rows", "columns"], repeat=2):
         out = laid_out(np.full((m, n), np.nan, np.float32), layout)
-        steps = {name: extras[name] for name in others} | {"bias": exported.guarded(bias)}
+        steps = {name: extras[name] for name in others} | {"bias": guarded(bias)}
         assert library.tw_gemm(arguments_for(F32.code, laid_out(a, lhs), b, out, **steps)) == DONE
         assert_same(out, expected.clip(0 if "low" in others else None).astype(np.float32))
 
@@ -243,30 +272,53 @@ def test_bad_parts_scratch_weights_and_depths_are_refused(library):
     assert (out == 7).all()
 
 
+def check_blas(library, a, b, start, orders, alpha, beta):
+    """`orders` has "C" or "F" for each matrix."""
+    real, shape = np.ctypeslib.as_ctypes_type(a.dtype), (*start.shape, len(b))
+    gemm = library.cblas_sgemm if a.dtype == np.float32 else library.cblas_dgemm
+    # What must not be read is NaN.
+    values = (a if alpha else a * np.nan, b, start if beta else start * np.nan)
+    arrays, matrices = [], []
+    for each, order in zip(values, orders, strict=True):
+        stored = each if order == "C" else each.T
+        wide = guarded(np.pad(stored, ((0, 0), (3, 0)), constant_values=9))
+        arrays.append(wide if order == "C" else wide.T)
+        matrices.append((c_library.c_void_p(wide[:, 3:].ctypes.data), wide.shape[1]))
+    layout = blas.ROW_MAJOR if orders[2] == "C" else blas.COLUMN_MAJOR
+    transposes = (blas.PLAIN if each == orders[2] else blas.TRANSPOSED for each in orders[:2])
+    gemm(layout, *transposes, *shape, real(alpha), *matrices[0], *matrices[1], real(beta), *matrices[2])
+    padding = ((0, 0), (3, 0)) if orders[2] == "C" else ((3, 0), (0, 0))
+    assert_same(arrays[2], np.pad(alpha * (a @ b) + beta * start, padding, constant_values=9))
+
+
+FACTORS = [(1, 0), (1, 1), (-1, 1), (0.5, 0), (1, -2), (0, 3), (0, 0)]
+
+
+@pytest.fixture
+def with_threads(library):
+    library.tw_set_threads(3)
+    yield library
+    library.tw_set_threads(0)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("shape", [(270, 330, 1100), (1, 500, 90), (500, 1, 90), (300, 7, 90)], ids=str)
-def test_blas_on_blocks_and_threads(library, dtype, shape):
-    real, (m, n, _) = np.ctypeslib.as_ctypes_type(dtype), shape
-    gemm = library.cblas_sgemm if dtype == np.float32 else library.cblas_dgemm
+def test_blas_on_blocks_and_threads(with_threads, dtype, shape):
     a, b = (each.astype(dtype) for each in operands(F32.name, *shape))
-    start, sums = operands(F32.name, m, 1, n)[0].astype(dtype), a @ b
-    factors = itertools.cycle([(1, 0), (1, 1), (-1, 1), (0.5, 0), (1, -2), (0, 3), (0, 0)])
-    library.tw_set_threads(3)
-    for orders, (alpha, beta) in zip(itertools.product("CF", repeat=4), factors, strict=False):
-        # What must not be read is NaN.
-        values = (a if alpha else a * np.nan, b, start if beta else start * np.nan)
-        arrays, matrices = [], []
-        for each, order in zip(values, orders, strict=False):
-            stored = each if order == "C" else each.T
-            wide = exported.guarded(np.pad(stored, ((0, 0), (3, 0)), constant_values=9))
-            arrays.append(wide if order == "C" else wide.T)
-            matrices.append((c_library.c_void_p(wide[:, 3:].ctypes.data), wide.shape[1]))
-        layout = blas.ROW_MAJOR if orders[2] == "C" else blas.COLUMN_MAJOR
-        transposes = (blas.PLAIN if each == orders[2] else blas.TRANSPOSED for each in orders[:2])
-        gemm(layout, *transposes, *shape, real(alpha), *matrices[0], *matrices[1], real(beta), *matrices[2])
-        padding = ((0, 0), (3, 0)) if orders[2] == "C" else ((3, 0), (0, 0))
-        assert_same(arrays[2], np.pad(alpha * sums + beta * start, padding, constant_values=9))
-    library.tw_set_threads(0)
+    for orders, factors in zip([*itertools.product("CF", repeat=3)] * 2, itertools.cycle(FACTORS)):
+        check_blas(with_threads, a, b, operand(shape[:2], dtype), orders, *factors)
+
+
+@pytest.mark.slow
+def test_differential_blas(fuzz, with_threads):
+    def check(seed):
+        random = np.random.default_rng(seed)
+        product, sizes = LIBRARY.products[pick(random, ["f32f32f32", "f64f64f64"])], random_sizes(random)
+        (a, b), orders = random_operands(product, random, *sizes), random.choice(["C", "F"], 3)
+        check_blas(with_threads, a, b, operand(sizes[:2], a.dtype, seed), orders, *pick(random, FACTORS))
+        yield dense_kinds(product.name)
+
+    fuzz("BLAS", check, seeded=20)
 
 
 @pytest.mark.slow

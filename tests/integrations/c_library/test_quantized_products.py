@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 
 import exported
+import fuzzing
 import tilewright as tw
-from exported import BAD_ARGUMENT, BAD_SIZE, BAD_TYPE, BAD_WEIGHTS, DONE, LIBRARY, NO_SCRATCH, laid_out
-from guarded import guarded
-from step_lists import in_c
+from exported import BAD_ARGUMENT, BAD_SIZE, BAD_TYPE, BAD_WEIGHTS, DONE, LIBRARY, NO_SCRATCH
+from guarded import guarded, laid_out, random_layout
+from products import pick, random_sizes
+from quantized_reference import quantized_kinds, random_product
+from step_lists import RandomList, assert_applied, in_c
 from tilewright.bench.c_library import Matrix, matrix
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.quantized.formats import formats
@@ -133,6 +136,44 @@ def test_plain_codes_in_blocks_that_the_caller_chooses(block):
     assert library.tw_qgemm_tile(given).decode() == planned_tile(format, "s8", Sizes(m, n, k))
     scales[0, 0] = 1 + 2**-20
     assert library.tw_qgemm_import_codes(format.flag, n, k, block, *places) == BAD_WEIGHTS
+
+
+def panels_of(library, b):
+    """And the block that products with them take."""
+    format, (k, n) = FORMATS[b.format.name], b.matrix.shape
+    if format.block:
+        rows, panels = guarded(b.file_rows()), room_for(library, format, n, k)
+        places = (rows.ctypes.data, rows.shape[1], panels.ctypes.data, panels.size)
+        assert library.tw_qgemm_import(format.flag, n, k, *places) == DONE
+        return panels, 0
+    codes, panels = guarded(b.parts["code"].astype(np.uint8)), room_for(library, format, n, k, b.block)
+    reals = (b.parts[name].ctypes.data if name in b.parts else None for name in ("scale", "zero_point"))
+    places = (matrix(codes), *reals, panels.ctypes.data, panels.size)
+    assert library.tw_qgemm_import_codes(format.flag, n, k, b.block, *places) == DONE
+    return panels, b.block
+
+
+def test_differential_formats(fuzz):
+    # A library of all formats takes a minute more.
+    names = list(FORMATS) if fuzzing.IS_THOROUGH else ["Q4_K", "Q5_0", "U4_F16"]
+    library = load(f"{OPTIONS} --formats {','.join(names)}") if fuzzing.IS_THOROUGH else load()
+
+    def check(seed):
+        random = np.random.default_rng(seed)
+        name, activations = pick(random, names), pick(random, ["s8", "f32"])
+        a, b, sums, error = random_product(name, random, *random_sizes(random, 1, 1 << 24))
+        (panels, block), a = panels_of(library, b), random_layout(random)(a)
+        out = laid_out(np.full(sums.shape, np.nan, np.float32), pick(random, ["rows", "padded"]))
+        given = arguments(FORMATS[name], activations, a, panels, out, block)
+        given.threads = pick(random, [1, 2, 3])
+        if steps := RandomList(random).steps(sums) if random.random() < 0.4 else []:
+            epilogue = in_c(steps)
+            given.flags, given.epilogue = given.flags | LIBRARY.constants["TW_STEPS"], epilogue.ctypes.data
+        assert library.tw_qgemm(given) == DONE
+        assert_applied(out, sums, steps, error)
+        yield quantized_kinds(name, steps=steps)
+
+    fuzz("C library", check, seeded=12)
 
 
 def test_bad_arguments_are_refused_and_write_nothing():

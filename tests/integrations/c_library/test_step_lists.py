@@ -6,10 +6,21 @@ import numpy as np
 import pytest
 
 import exported
-from exported import BAD_ARGUMENT, BAD_TYPE, DONE, LIBRARY, laid_out
-from products import assert_same, operand, operands, reference
-from step_lists import applied, assert_close, in_c
+from exported import BAD_ARGUMENT, BAD_TYPE, DONE, LIBRARY
+from guarded import guarded, laid_out, random_layout
+from products import (
+    assert_same,
+    dense_kinds,
+    operand,
+    operands,
+    pick,
+    random_operands,
+    random_sizes,
+    reference,
+)
+from step_lists import RandomList, applied, assert_applied, assert_close, in_c, products_for_lists
 from tilewright.bench import c_library
+from tilewright.runtime.dtypes import dtype_of
 
 F32, U8 = LIBRARY.products["f32f32f32"], LIBRARY.products["u8s8s32"]
 slow = pytest.mark.slow
@@ -34,8 +45,8 @@ def library():
 def test_operands_of_each_kind(library, shape, layout):
     batch, m, n, k = shape
     a, b = laid_out(operand((batch, m, k), np.float32), layout), operand((k, n), np.float32)
-    given = [exported.guarded(operand(each, np.float32)) for each in ((n,), (batch, m, 1), (batch, 1, 1))]
-    gate = exported.guarded(operand((batch, m, n), np.float16))
+    given = [guarded(operand(each, np.float32)) for each in ((n,), (batch, m, 1), (batch, 1, 1))]
+    gate = guarded(operand((batch, m, n), np.float16))
     for steps in (
         [("multiply", np.float32(1 / 64)), "silu", ("multiply", gate), *(("add", each) for each in given)],
         [("add", given[0]), "relu"],
@@ -44,6 +55,30 @@ def test_operands_of_each_kind(library, shape, layout):
         out = laid_out(np.zeros((batch, m, n), np.float32), layout)
         assert exported.in_parts(library, arguments(F32.code, a, b, out, steps), 2) == DONE
         assert_close(out, applied(reference(a, b), steps))
+
+
+@slow
+def test_differential_lists(fuzz):
+    library = c_library.load(exported.exported(exported.EVERY_TYPE))
+
+    def check(seed):
+        random = np.random.default_rng(seed)
+        product, batch = pick(random, products_for_lists()), pick(random, [(), (), (3,)])
+        listed = RandomList(random, dtype_of(product.sum))
+        # A list that makes floats of integer sums needs that output type.
+        output = LIBRARY.elements["f32"].code << LIBRARY.output_shift if listed.dtype == np.float32 else 0
+        a, b = random_operands(product, random, *random_sizes(random, 1, 1 << 23), batch)
+        steps, is_prepacked = listed.steps(sums := reference(a, b)), random.random() < 0.3
+        a, b, out = (random_layout(random)(each) for each in (a, b, np.ones(sums.shape, listed.dtype)))
+        given, threads = arguments(product.code | output, a, b, out, steps), pick(random, [1, 2, 3])
+        if is_prepacked:
+            exported.pack(library, given, b)
+        given.threads = threads
+        assert (exported.in_parts(library, given, threads) if seed % 2 else library.tw_gemm(given)) == DONE
+        assert_applied(out, sums, steps)
+        yield dense_kinds(product.name, prepacked=is_prepacked, batch=batch, steps=True)
+
+    fuzz("C library", check, seeded=20)
 
 
 @slow

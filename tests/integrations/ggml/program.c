@@ -1,5 +1,5 @@
 // Uses the back end as llama.cpp does, with weights in its buffer, and compares it with ggml's CPU back end.
-// usage: program BACKEND THREADS TYPE...; it prints the tiles of one row and of many for each type.
+// usage: program BACKEND THREADS TYPE,M,N,K,SEED...; it prints the tiles of one row and of M for each. N is 5 or more.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <ggml-backend.h>
@@ -11,10 +11,12 @@
 #define CHECK(condition) \
   ((condition) ? 0 : (fprintf(stderr, "line %d, %s: %s\n", __LINE__, subject, #condition), exit(1), 0))
 
-enum { K = 512, MATRICES = 3 };
+enum { MATRICES = 3 };
 typedef struct ggml_tensor tensor;
 
 static const char *subject = "start";
+static int M, K;
+static long seed;
 static ggml_backend_dev_t device;
 static ggml_backend_t ours, cpu;
 static struct ggml_context *context;
@@ -84,11 +86,11 @@ enum { SOME_ROWS = TAKEN, LOOK_UP, CASES };
 static tensor *build(int which, tensor *w) {
   const int64_t n = w->ne[1];
   tensor *last = ggml_view_2d(context, w, K, n, w->nb[1], 2 * w->nb[2]);
-  srand48(which);
+  srand48(seed + which);
 #define FLOATS(...) input(GGML_TYPE_F32, K, __VA_ARGS__)
   switch (which) {
     case ONE_ROW: return ggml_mul_mat(context, w, FLOATS(1, MATRICES, 1));
-    case MANY_ROWS: return ggml_mul_mat(context, w, FLOATS(70, MATRICES, 1));
+    case MANY_ROWS: return ggml_mul_mat(context, w, FLOATS(M, MATRICES, 1));
     case BROADCAST: return ggml_mul_mat(context, w, FLOATS(3, 2 * MATRICES, 2));
     case PERMUTED: return ggml_mul_mat(context, last, ggml_permute(context, FLOATS(4, 5, 1), 0, 2, 1, 3));
     case ONE_MATRIX: return ggml_mul_mat(context, last, FLOATS(1, 11, 1));
@@ -164,9 +166,10 @@ int main(int count, char **words) {
       ours, threads);
   ggml_backend_cpu_set_n_threads(cpu, threads);
   for (int word = 3; word < count; ++word) {
-    const enum ggml_type type = atoi(words[word]);
+    int type, n;
+    CHECK(sscanf(words[word], "%d,%d,%d,%d,%ld", &type, &M, &n, &K, &seed) == 5);
     subject = ggml_type_name(type);
-    check_type(type, 150), check_type(type, 9);
+    srand48(seed), check_type(type, n);
   }
   // Both back ends have used one set of them.
   CHECK(threads_started == threads - 1);

@@ -13,6 +13,8 @@ import pytest
 from compiled import command
 from exported import LIBRARY, installed, run
 from llama_builds import backend, built, ggml_source
+from products import dense_kinds, pick, random_sizes
+from quantized_reference import quantized_kinds
 from tilewright.bench import random_llama
 from tilewright.integrations.c_library import compiling
 from tilewright.integrations.ggml.export import DENSE
@@ -53,7 +55,8 @@ def test_weights_in_its_buffer_are_moved_viewed_and_multiplied_on_ggmls_threads(
     kinds = pytest.importorskip("gguf").GGMLQuantizationType
     # That build is slow, and the threads are all that differs.
     names = [*FORMATS, *DENSE] if libraries == "build" else [*FORMATS][:1]
-    finished = program(f"{libraries}/bin")(backend(), threads, *(kinds[name].value for name in names))
+    cases = (f"{kinds[name].value},70,{n},512,0" for name in names for n in (150, 9))
+    finished = program(f"{libraries}/bin")(backend(), threads, *cases)
     lines = [line.split() for line in finished.stdout.splitlines()]
     assert [line[0].upper() for line in lines[::2]] == [name.upper() for name in names]
     for name, (_, _, one_row, many_rows) in zip(names, lines[::2], strict=True):
@@ -63,6 +66,20 @@ def test_weights_in_its_buffer_are_moved_viewed_and_multiplied_on_ggmls_threads(
         else:
             kernels = QuantizedPlanner.of(FORMATS[name], "s8", HOST).kernels
             assert [one_row, many_rows] == [kernels[end].tile.in_format(name) for end in (0, -1)]
+
+
+def test_differential_products(fuzz):
+    """Against ggml's CPU back end."""
+    kinds, run_program, path = pytest.importorskip("gguf").GGMLQuantizationType, program(), backend()
+
+    def check(seed):
+        random = np.random.default_rng(seed)
+        name, (m, n, k) = pick(random, [*FORMATS, *DENSE]), random_sizes(random, 1, 1 << 22)
+        k += -k % (FORMATS[name].block if name in FORMATS else 1)
+        run_program(path, pick(random, [1, 2, 3]), f"{kinds[name].value},{m},{max(n, 5)},{k},{seed}")
+        yield dense_kinds(DENSE[name], prepacked=True, batch=True) if name in DENSE else quantized_kinds(name)
+
+    fuzz("ggml", check, seeded=3)
 
 
 CHANGES = {

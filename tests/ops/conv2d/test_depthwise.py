@@ -8,7 +8,7 @@ import convolutions
 import tilewright as tw
 from availability import unless_unavailable
 from compiled import command
-from convolutions import SAME, Layer, reference
+from convolutions import SAME, Layer, depthwise, random_depthwise, reference
 from entry_points import Caller
 from guarded import guarded
 from interrupts import ctrl_c_soon
@@ -19,21 +19,6 @@ from tools import harness
 from tools.harness import Call
 
 HOST = tw.Target.host()
-
-
-def depthwise(x, taps=(3, 3), stride=(1, 1), padding=SAME, dilation=(1, 1)):
-    return Layer(x, (*taps, 1, x[3]), stride, padding, dilation)
-
-
-def random_depthwise(random):
-    layer = convolutions.random_layer(random)
-    taps = layer.w[0], layer.w[1] if random.random() < 0.8 else 9
-    padding = (
-        layer.padding[0],
-        (layer.padding[1][0] + (taps[1] - layer.w[1]) * layer.dilation[1], layer.padding[1][1]),
-    )
-    x = (*layer.x[:3], int(random.choice([1, 3, 8, 15, 16, 17, 40, 70])))
-    return depthwise(x, taps, layer.stride, padding, layer.dilation)
 
 
 # Most tests use this layer, and so share their compiled code.

@@ -11,15 +11,26 @@ import pytest
 
 import tilewright as tw
 from checkouts import ROOT
-from guarded import guarded
-from products import assert_same, plans
-from quantized_reference import format_entries, product_bound, random_weights
+from guarded import guarded, random_layout
+from products import assert_same, pick, plans, random_sizes
+from quantized_reference import (
+    exact_operands,
+    format_entries,
+    gguf_formats,
+    product_bound,
+    quantized_kinds,
+    random_product,
+    random_weights,
+)
+from step_lists import RandomList, assert_applied
 from tilewright.cli import main
+from tilewright.library import library_for
 from tilewright.ops.quantized import codec
+from tilewright.ops.quantized.formats import formats
 
 slow = pytest.mark.slow
 FORMATS = format_entries()
-IN_GGUF = [name for name, entry in FORMATS.items() if entry["ggml"] is not None]
+IN_GGUF = gguf_formats()
 
 
 def each(names, quick=()):
@@ -80,6 +91,28 @@ def test_products_keep_their_bound(name, activations, m):
         assert (
             name in tile.formats and tile.types.startswith(activations) and (tile.shape[0] == 1) == (m == 1)
         )
+
+
+@slow
+def test_differential_formats(fuzz):
+    def check(seed):
+        random = np.random.default_rng(seed)
+        format = pick(random, formats(library_for(tw.Target.host())).values())
+        activations, listed = pick(random, ["s8", "f32"]), RandomList(random) if seed % 3 == 1 else None
+        for _ in range(4):
+            (m, n, k), batch = random_sizes(random, 1, 1 << 24), pick(random, [(), (), (2,)])
+            a, b, sums, error = random_product(format.name, random, m, n, k, batch)
+            weights = imported(b, activations=activations)
+            if format.quantize and random.integers(2):
+                b = random_layout(random)(exact_operands(m, n, k, format.bits, seed)[1])
+                weights = tw.quantize_rhs(b, bits=format.bits, activations=activations)
+                sums, error = a.astype(np.float64) @ b, (k + 4) * 2.0**-24 * (abs(a) @ abs(b))
+            steps, threads = listed.steps(sums) if listed else [], pick(random, [1, 2, 3])
+            found = tw.matmul(random_layout(random)(a), weights, epilogue=steps, threads=threads)
+            assert_applied(found, sums, steps, error)
+            yield quantized_kinds(format.name, steps=steps)
+
+    fuzz("Python", check, seeded=2)
 
 
 @slow

@@ -9,6 +9,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
+import hypothesis
 import numpy as np
 import pytest
 import scipy.io
@@ -110,14 +111,27 @@ def products(draw):
     }
 
 
-@pytest.mark.parametrize("examples", [15, pytest.param(60, marks=pytest.mark.slow)])
-def test_random_products(examples):
-    @settings(max_examples=examples)
+def check_random_products(number, count):
+    checked = []
+
+    @settings(max_examples=count)
+    @hypothesis.seed(number)
     @given(products())
     def each(product):
         check(**product)
+        checked.append(["sparse"])
 
     each()
+    return checked
+
+
+def test_a_few_random_products():
+    assert check_random_products(0, 15)
+
+
+@pytest.mark.slow
+def test_differential_products(fuzz):
+    fuzz("Python", lambda number: check_random_products(number + 1, 45))
 
 
 @pytest.mark.parametrize("options", [{}, {"runtime_values": True, "accumulate": True}])

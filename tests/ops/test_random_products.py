@@ -1,14 +1,10 @@
-"""tw.matmul against NumPy, over shapes, strides, types, epilogues, CPUs and tuned choices.
-
-With TILEWRIGHT_FUZZ_MINUTES=30, it goes on with further seeds for that long.
-"""
+"""tw.matmul against NumPy, over shapes, strides, types, epilogues, CPUs and tuned choices."""
 
 import contextlib
 import dataclasses
+import functools
 import itertools
-import os
 import random
-import time
 from unittest import mock
 
 import numpy as np
@@ -17,31 +13,31 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import tilewright as tw
-from guarded import guarded
+from guarded import LAYOUTS as PLAIN_LAYOUTS
+from guarded import guarded, laid_out, random_layout
 from products import (
     assert_same,
+    dense_kinds,
     host_products,
     lesser_cpus,
     operand,
+    pick,
     plans,
+    random_operands,
+    random_sizes,
     reference,
     running_as,
 )
+from step_lists import RandomList, assert_applied, products_for_lists
 from tilewright.ops import tuning
 from tilewright.ops.operation import Layout
 from tilewright.ops.planner import PREFETCHES, Choice, Tuned, strategies
 from tilewright.runtime import dtypes
 
 # Each puts an end of the array against a guard page.
-LAYOUTS = {
-    "rows": lambda x: guarded(x),
+LAYOUTS = {name: functools.partial(laid_out, layout=name) for name in PLAIN_LAYOUTS} | {
     "rows, from a page's start": lambda x: guarded(x, at="start"),
-    "columns": lambda x: guarded(x.swapaxes(-1, -2)).swapaxes(-1, -2),
-    "padded": lambda x: guarded(np.concatenate([np.ones_like(x, shape=(*x.shape[:-1], 3)), x], -1))[..., 3:],
-    "sliced": lambda x: guarded(x.repeat(2, -1))[..., 1::2],
-    "reversed": lambda x: guarded(x[..., ::-1, :])[..., ::-1, :],
     "subclass": lambda x: guarded(x).view(np.recarray),
-    "axes in reverse": lambda x: guarded(x.T).T,
 }
 # The batch axes of a and of b.
 BATCHES = [
@@ -116,7 +112,7 @@ def with_epilogue(a, b, steps, dtype, acc_layout):
         return options, sums.astype(dtypes.named(dtype))
 
 
-def check_one_kind_of_product(data):
+def check_one_kind_of_product(data, number):
     draw = data.draw
     product = host_products()[draw(st.sampled_from(sorted(host_products())))]
     lhs_layout, acc_layout, rhs_layout, out_layout = (
@@ -131,9 +127,11 @@ def check_one_kind_of_product(data):
         for _ in range(4):
             m, n, k = draw(extents), draw(extents), draw(extents | st.integers(1000, 2600))
             lhs_batch, rhs_batch = draw(st.sampled_from(BATCHES))
-            a = operand((*lhs_batch, m, k), dtypes.dtype_of(product.lhs), 1)
+            a = operand((*lhs_batch, m, k), dtypes.dtype_of(product.lhs), number)
             b = operand(
-                (k, n) if rhs_layout == "prepacked" else (*rhs_batch, k, n), dtypes.dtype_of(product.rhs), 2
+                (k, n) if rhs_layout == "prepacked" else (*rhs_batch, k, n),
+                dtypes.dtype_of(product.rhs),
+                number + 1,
             )
             if a.dtype == np.int32:
                 # Their sums still wrap in 32 bits, but are exact in float64.
@@ -155,11 +153,21 @@ def check_one_kind_of_product(data):
             )
             assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
             np.testing.assert_array_equal(np.asarray(found, np.float64), expected.astype(np.float64))
+            yield dense_kinds(product.name, prepacked=rhs_layout == "prepacked", batch=found.ndim > 2)
         assert all(plan.choice.kernel.tile.runs_on(tw.Target.host()) for plan in seen)
 
 
 def run_examples(number, count):
-    settings(max_examples=count)(seed(number)(given(st.data())(check_one_kind_of_product)))()
+    checked = []
+
+    @settings(max_examples=count)
+    @seed(number)
+    @given(st.data())
+    def each(data):
+        checked.extend(check_one_kind_of_product(data, number))
+
+    each()
+    return checked
 
 
 @pytest.mark.parametrize(("acc_layout", "out_dtype"), [("padded", None), ("rows", "float16")])
@@ -170,13 +178,28 @@ def test_a_batch_whose_addend_and_output_have_different_strides(acc_layout, out_
 
 
 def test_a_few_kinds():
-    run_examples(0, 3)
+    assert run_examples(0, 3)
 
 
 @pytest.mark.slow
-def test_many_kinds():
-    end = time.monotonic() + 60 * float(os.environ.get("TILEWRIGHT_FUZZ_MINUTES", 0))
-    for number in itertools.count(1):
-        run_examples(number, 35)
-        if time.monotonic() > end:
-            break
+def test_differential_products(fuzz):
+    fuzz("Python", lambda number: run_examples(number + 1, 12), seeded=2)
+
+
+@pytest.mark.slow
+def test_differential_lists(fuzz):
+    def check(number):
+        random = np.random.default_rng(number)
+        product, batch = pick(random, products_for_lists()), pick(random, [(), (), (3,), (2, 2)])
+        listed, is_prepacked = RandomList(random, dtypes.dtype_of(product.sum)), random.random() < 0.4
+        lhs_layout, rhs_layout = random_layout(random), random_layout(random)
+        for _ in range(2):
+            a, b = random_operands(product, random, *random_sizes(random, most_work=1 << 23), batch)
+            steps = listed.steps(sums := reference(a, b))
+            rhs = tw.pack_rhs(b, lhs_dtype=a.dtype) if is_prepacked else rhs_layout(b)
+            found = tw.matmul(lhs_layout(a), rhs, epilogue=steps, threads=pick(random, [1, 2, 3]))
+            assert found.dtype == listed.dtype
+            assert_applied(found, sums, steps)
+            yield dense_kinds(product.name, prepacked=is_prepacked, batch=batch, steps=True)
+
+    fuzz("Python", check)

@@ -1,14 +1,11 @@
 """`tilewright compile` and `run` against NumPy, over static and dynamic sizes, types, options and CPUs.
 
-A compiled function is known only by its object file and its header. With TILEWRIGHT_FUZZ_MINUTES=30, the
-tests go on with further seeds for that long.
+A compiled function is known only by its object file and its header.
 """
 
 import itertools
 import math
-import os
 import re
-import time
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -226,7 +223,9 @@ def check_compile(capsys, mix, choose_machine, seed, kind=RandomFunction):
     random = Random(f"{mix} {choose_machine.__name__} {seed}")
     machine = choose_machine(random)
     most_work = MOST_WORK.get(machines.how(machine.target), 0)
-    CompiledFunction(capsys, kind(mix, machine.target, random, most_work), machine).check()
+    function = kind(mix, machine.target, random, most_work)
+    (compiled := CompiledFunction(capsys, function, machine)).check()
+    return [function.kinds(prepacked="_pack_rhs" in compiled.parameters)] * PRODUCTS
 
 
 def check_run(capsys, monkeypatch, mix, seed):
@@ -250,6 +249,7 @@ def check_run(capsys, monkeypatch, mix, seed):
         np.testing.assert_array_equal(
             found.astype(np.float64), expected.astype(np.float64), label, strict=True
         )
+    return [function.kinds()] * (PRODUCTS // 2)
 
 
 def each_mix(every):
@@ -281,12 +281,12 @@ def test_run(capsys, monkeypatch, mix):
 
 
 @pytest.mark.slow
-def test_further_seeds(capsys, monkeypatch):
-    end = time.monotonic() + 60 * float(os.environ.get("TILEWRIGHT_FUZZ_MINUTES", 0))
-    for seed in itertools.count(100):
-        mix = MIXES[seed % len(MIXES)]
-        check_compile(capsys, mix, native_machine, seed)
-        check_compile(capsys, mix, emulated_machine, seed)
-        check_run(capsys, monkeypatch, mix, seed)
-        if time.monotonic() > end:
-            break
+@pytest.mark.parametrize("choose_machine", [native_machine, emulated_machine])
+def test_differential_compile(fuzz, capsys, choose_machine):
+    front_end = "compile" if choose_machine is native_machine else "emulated"
+    fuzz(front_end, lambda seed: check_compile(capsys, MIXES[seed % len(MIXES)], choose_machine, seed + 1))
+
+
+@pytest.mark.slow
+def test_differential_run(fuzz, capsys, monkeypatch):
+    fuzz("run", lambda seed: check_run(capsys, monkeypatch, MIXES[seed % len(MIXES)], seed + 1))
