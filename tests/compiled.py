@@ -1,8 +1,8 @@
 """Writes MLIR functions, compiles them ahead of time, and calls the object code between guard pages."""
 
 import numpy as np
-import pytest
 
+from availability import skipping_if_unavailable
 from products import exact_type, operand
 from tilewright import cli
 from tilewright.aot import mlir
@@ -96,7 +96,7 @@ class Compiled:
     def run(self, *calls):
         """Each call is what its function's name adds to the symbol, and its arguments by name."""
         interface = self.interface
-        try:
+        with skipping_if_unavailable():
             return self.program.run(
                 [
                     harness.Call(
@@ -108,8 +108,6 @@ class Compiled:
                     for number, (suffix, values) in enumerate(calls)
                 ]
             )
-        except harness.Unavailable as reason:
-            pytest.skip(str(reason))
 
     def compute(self, *cases, count=1):
         """Run each dictionary of arguments with just the scratch that it asks for, as `count` workgroups."""

@@ -3,15 +3,14 @@
 import itertools
 
 import numpy as np
-import pytest
 
+from availability import program_for, skipping_if_unavailable
 from step_lists import applied, assert_close
 from tilewright.compiler.linker import Linked
 from tilewright.library import library_for
 from tilewright.runtime.dtypes import dtype_of
 from tools import harness
-from tools.harness import Call, machines, values
-from tools.harness.meaning import ModelledProgram
+from tools.harness import Call, values
 from tools.harness.values import Rows
 
 INNER, OUTER = 0x100, 0x200
@@ -28,18 +27,11 @@ class Caller:
         return harness.compile_c(text, self.target, f"-I{self.library.folder}", *flags)
 
     def program(self, source):
-        linked = Linked(self.compiled(source, "-emit-llvm"), self.target, quick=True)
-        by_meaning = any(
-            machines.how(self.target, self.library.tiles[name].instruction) == machines.BY_MEANING
-            for name in linked.tiles
-        )
-        return ModelledProgram(linked) if by_meaning else harness.Program(self.target, linked.object)
+        return program_for(Linked(self.compiled(source, "-emit-llvm"), self.target, quick=True))
 
     def run(self, source, calls):
-        try:
+        with skipping_if_unavailable():
             return self.program(source).run(calls)
-        except harness.Unavailable as reason:
-            pytest.skip(str(reason))
 
 
 def stored(elements, bits):

@@ -3,12 +3,10 @@
 import fcntl
 import hashlib
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from guarded import guarded, laid_out
 from products import assert_same, dense_kinds, operand, reference
@@ -20,7 +18,7 @@ from tilewright.runtime.dtypes import dtype_of
 
 LIBRARY = library_for(Target.host())
 DONE, BAD_SIZE, NO_SCRATCH = range(3)
-BAD_TYPE, BAD_ARGUMENT, BAD_WEIGHTS, BAD_CPU = range(16, 20)
+BAD_TYPE, BAD_ARGUMENT, BAD_WEIGHTS = range(16, 19)
 # They have few variants, so that most plans fall back.
 SMALL = "--cpu host --types f32f32f32,f64f64f64,u8s8s32 --variants 6"
 FUSED = "--cpu host --types u8s8s32 --variants 6 --fuse bias,scale,zero_point,low,high,s8"
@@ -40,10 +38,6 @@ def once(name, *words):
 
 def exported(options):
     return once(hashlib.sha256(options.encode()).hexdigest()[:16], "--for", "c", *options.split())
-
-
-def installed(program):
-    return shutil.which(program) or pytest.skip(f"{program} is not installed")
 
 
 def run(*words, status=0, input=None, **variables):

@@ -23,6 +23,12 @@ def guarded(values, *, at="end"):
     return array
 
 
+def misaligned(array):
+    copy = np.ndarray(array.shape, array.dtype, np.empty(array.nbytes + 1, np.uint8), 1)
+    copy[...] = array
+    return copy
+
+
 LAYOUTS = ["rows", "columns", "padded", "strided", "reversed", "rows reversed", "axes reversed"]
 
 

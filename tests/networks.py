@@ -8,10 +8,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import convolutions
+from availability import skipping_if_unavailable
 from tilewright.aot import mlir
 from tilewright.aot.graph.primitives import numpy_type
 from tilewright.aot.interface import Options
@@ -303,10 +303,8 @@ class Object:
     def call(self, suffix, values, guard="end"):
         interface = self.source.interface
         passed = [values[name] for name, _ in interface.exports[suffix]]
-        try:
+        with skipping_if_unavailable():
             (status,) = self.program.run([harness.Call(interface.symbol + suffix, passed, guard)])
-        except harness.Unavailable as reason:
-            pytest.skip(str(reason))
         return status if suffix.endswith("_size") else status & 0xFFFFFFFF
 
     def values(self, writer, results, **more):

@@ -12,7 +12,7 @@ import numpy as np
 import tilewright as tw
 from tilewright.library import library_for
 from tilewright.machine import cores
-from tilewright.ops import native_matmul
+from tilewright.ops import matmul_call, native_matmul
 from tilewright.runtime import dtypes, native
 
 LESSER_CPUS = {
@@ -159,3 +159,8 @@ def environment(**variables):
             yield
     finally:
         native_matmul.forget_calls()
+
+
+def no_python():
+    """Fails a call that the native path declines."""
+    return mock.patch.object(matmul_call, "_convert_and_multiply", side_effect=AssertionError("declined"))

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from availability import skipping_if_unavailable
 from compiled import command, foreign_targets
 from products import lesser_cpus
 from random_functions import MIXES, TILE_AXES, Mix, NarrowFunction, RandomFunction
@@ -149,10 +150,8 @@ class CompiledFunction:
             )
             for case in cases
         ]
-        try:
+        with skipping_if_unavailable():
             return self.program.run(calls)
-        except harness.Unavailable as reason:
-            pytest.skip(str(reason))
 
     def _described(self, case):
         return self.label + str({name: value for name, value in case.items() if isinstance(value, int)})

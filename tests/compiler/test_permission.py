@@ -6,6 +6,7 @@ In the harness's model, a tile instruction faults until the code has made the ri
 import numpy as np
 import pytest
 
+from availability import skipping_if_unavailable
 from compiled import Compiled, expected, source
 from entry_points import Caller
 from products import operands, reference
@@ -43,10 +44,8 @@ def linked_c(text, target):
 def in_new_process(program, call, *, refused):
     """The call's result, how often it asked, and whether it used the tiles."""
     counts = [Call(name, []) for name in ("count_requests", "count_tile_products")]
-    try:
+    with skipping_if_unavailable():
         _, result, requests, products = program.run([Call("start_process", [refused]), call, *counts])
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
     return result & 0xFFFFFFFF, requests, products > 0
 
 
@@ -76,10 +75,8 @@ def test_the_real_system_call():
     target = Target(triple=LINUX, portable=True)
     linked = linked_c(ENTRY_POINTS.partition("void strided")[0], target)
     call, out, wanted = packed_call()
-    try:
+    with skipping_if_unavailable():
         harness.Program(target, linked.object).run([call])
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
     np.testing.assert_array_equal(out, wanted)
     # Which an Arm host could not assemble.
     assert "syscall" not in linked.llvm_ir

@@ -1,13 +1,13 @@
 """examples/c, run natively, and examples/firmware, run under QEMU."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from availability import installed
 from checkouts import ROOT
 from compiled import command
 from tilewright.compiler import toolchain
@@ -17,10 +17,6 @@ EXAMPLES = ROOT / "examples"
 STRICT = ["-Wall", "-Wextra", "-Werror", "-I."]
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
-
-
-def installed(program):
-    return shutil.which(program) or pytest.skip(f"{program} is not installed")
 
 
 def output_of(*words):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from availability import skipping_if_unavailable
 from checkouts import ROOT
 from compiled import command
 from products import assert_same, environment, operand
@@ -53,10 +54,8 @@ def defined(linked):
 
 
 def run(linked, function, *arguments):
-    try:
+    with skipping_if_unavailable():
         return harness.Program(linked.target, linked.object).run([harness.Call(function, arguments)])
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
 
 
 def check_packed_product(linked, tile):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from guarded import guarded, random_layout
+from guarded import guarded, misaligned, random_layout
 from interrupts import ctrl_c_soon
 from products import pick
 from tilewright.cli import main
@@ -145,9 +145,6 @@ def test_strides_change_no_bit(queries):
         cache = np.full((*x.shape[:2], 99, 32), np.nan, x.dtype)
         (view := cache[:, :, : x.shape[2], 1 : x.shape[3] + 1])[...] = x
         return view
-
-    def misaligned(x):
-        return np.frombuffer(bytearray(1) + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
 
     for view in [
         lambda x: x.swapaxes(1, 2).copy().swapaxes(1, 2),

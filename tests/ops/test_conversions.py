@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from availability import skipping_if_unavailable
 from tilewright import Target
 from tools import harness
 from tools.paths import ROOT
@@ -30,10 +31,8 @@ def test_every_value_and_every_tie(name, dtype):
         harness.Call("widen", [halves, widened, halves.size]),
         harness.Call("narrow", [floats, narrowed, floats.size]),
     ]
-    try:
+    with skipping_if_unavailable():
         harness.Program(target, code).run(calls)
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
     for found, expected in [(widened, exact), (narrowed, floats.astype(dtype))]:
         bits = f"u{found.itemsize}"
         assert np.all((found.view(bits) == expected.view(bits)) | (np.isnan(found) & np.isnan(expected)))

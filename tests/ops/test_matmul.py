@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import tilewright as tw
-from guarded import guarded
+from guarded import guarded, misaligned
 from products import assert_same, host_products, operand, operands, plans, reference
 from tilewright.library import GENERIC
 from tilewright.ops import native_matmul
@@ -41,12 +41,6 @@ def test_sizes_around_the_tile_at_guard_pages():
 def test_every_type(types):
     a, b = operands(types, 37, 150, 301)
     assert_same(tw.matmul(a, b), reference(a, b))
-
-
-def misaligned(array):
-    copy = np.ndarray(array.shape, array.dtype, np.empty(array.nbytes + 1, np.uint8), 1)
-    copy[...] = array
-    return copy
 
 
 def read_only(array):

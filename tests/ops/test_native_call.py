@@ -13,20 +13,16 @@ import pytest
 
 import tilewright as tw
 from guarded import guarded
-from products import assert_same, environment, operand, operands, plans, reference
+from products import assert_same, environment, no_python, operand, operands, plans, reference
 from tilewright.compiler import symbols
 from tilewright.library import library_for
-from tilewright.ops import matmul_call, native_matmul, tuning, variants
+from tilewright.ops import native_matmul, tuning, variants
 from tilewright.ops.dense.planning import host_planner
 from tilewright.ops.operation import Layout, Sizes
 from tilewright.ops.planner import Choice, Tuned
 
 F32 = np.float32
 slow = pytest.mark.slow
-
-
-def no_python():
-    return mock.patch.object(matmul_call, "_convert_and_multiply", side_effect=AssertionError("declined"))
 
 
 def scattered(values, random):

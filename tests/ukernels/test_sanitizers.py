@@ -6,6 +6,7 @@ import pytest
 
 import convolutions
 import entry_points
+from availability import skipping_if_unavailable
 from sanitized import SanitizedProgram, build_library
 from tilewright import Target
 from tools import harness
@@ -42,10 +43,8 @@ def check_that_faults_are_caught(caller):
 # One test, so that only one worker builds the library.
 @pytest.mark.slow
 def test_the_library_is_clean(tmp_path):
-    try:
+    with skipping_if_unavailable():
         library = build_library(tmp_path)
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
     baseline = Target(HOST.arch)
     check_that_faults_are_caught(SanitizedCaller(baseline, library))
 

@@ -8,6 +8,7 @@ import pytest
 
 import exported
 import tilewright as tw
+from availability import installed
 from compiled import command
 from tilewright.compiler import ir
 from tilewright.integrations.c_library import building, compiling, export
@@ -78,9 +79,7 @@ def test_a_folder_changes_only_when_all_is_built_and_keeps_its_other_files(capsy
 
 def test_the_shared_library_exports_its_headers_functions_and_blas():
     folder = exported.exported(exported.SMALL)
-    listing = exported.run(
-        exported.installed("nm"), "-D", "--defined-only", folder / "lib/libtilewright.so"
-    ).stdout
+    listing = exported.run(installed("nm"), "-D", "--defined-only", folder / "lib/libtilewright.so").stdout
     headers = (path.read_text() for path in folder.glob("include/*/*.h") if path.name != "kernels.h")
     declared = re.findall(r"^\w[\w *]*?(\w+)\(", "".join(headers), re.MULTILINE)
     assert sorted(listing.split()[2::3]) == sorted([*declared, "sgemm_", "dgemm_"])
@@ -88,7 +87,7 @@ def test_the_shared_library_exports_its_headers_functions_and_blas():
 
 def test_the_shared_library_needs_only_the_c_library():
     library = exported.exported(exported.SMALL) / "lib/libtilewright.so"
-    listing = exported.run(exported.installed("nm"), "-D", "--undefined-only", library).stdout
+    listing = exported.run(installed("nm"), "-D", "--undefined-only", library).stdout
     needed = re.findall(r" U (\S+)", listing)
     assert needed and [name for name in needed if "@GLIBC_" not in name] == []
 

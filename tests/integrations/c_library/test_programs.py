@@ -10,9 +10,10 @@ import pytest
 
 import exported
 import tilewright as tw
+from availability import installed
 from checkouts import ROOT
 from compiled import command, source
-from exported import LIBRARY, installed, run
+from exported import LIBRARY, run
 from products import lesser_cpus
 from tilewright.bench import c_library
 from tilewright.compiler import toolchain

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from availability import installed
 from compiled import command
-from exported import LIBRARY, installed, run
+from exported import LIBRARY, run
 from llama_builds import backend, built, ggml_source
 from products import dense_kinds, pick, random_sizes
 from quantized_reference import quantized_kinds

@@ -64,7 +64,9 @@ class Compared:
             found = self.fast(*inputs)
             expected = self.exact(*(each.double() if each.is_floating_point() else each for each in inputs))
         self.reports += lines
-        assert {name.split()[0] for name in listed("took", self.reports)} == {self.layer}, self.reports
+        assert {name.split()[0].strip(",") for name in listed("took", self.reports)} == {self.layer}, (
+            self.reports
+        )
         assert not listed("left", lines) and found.dtype == inputs[0].dtype
         # In 16 bits, folded weights and the steps that are not fused are rounded too.
         tolerance = (4 if found.itemsize == 2 else 200) * torch.finfo(found.dtype).eps
@@ -92,7 +94,7 @@ def test_differential_quantised_layers(fuzz):
         bits, (_, n, k) = pick(random, [4, 8]), random_sizes(random, 1, 1 << 22)
         layer, (_, b) = nn.Linear(k, n), exact_operands(1, n, k, bits, seed)
         # A power of two keeps the weights exact, and brings the sums near 1.
-        layer.weight.data = torch.from_numpy(b.T / 2 ** (bits + k.bit_length() // 2)).contiguous()
+        layer.weight.data = torch.from_numpy(b.T / 2 ** (bits + k.bit_length() // 2)).contiguous().clone()
         model, has_steps = with_random_steps(random, layer)
         compared = Compared(model, "linear", random, bits=bits, activations=pick(random, ["s8", "f32"]))
         for m in (min(size, 200) for size in random_sizes(random, least=1)):

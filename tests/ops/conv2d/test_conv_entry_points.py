@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 import convolutions
-from availability import unless_unavailable
+from availability import program_for, unless_unavailable
 from convolutions import SAME, Layer, layers, reference, shape_words
 from entry_points import Caller
 from tilewright import Target
 from tilewright.compiler.linker import Linked
 from tools import harness
-from tools.harness import Call, machines
-from tools.harness.meaning import ModelledProgram
+from tools.harness import Call
 from wasm_instance import Instance
 
 HOST = Target.host()
@@ -37,10 +36,8 @@ KINDS = [
 def runner(caller, source):
     """It makes calls in the linked program, and the instruction sets of that program's tiles."""
     linked = Linked(caller.compiled(source, "-emit-llvm"), caller.target, quick=True)
-    tiles = [caller.library.tiles[name] for name in linked.tiles]
-    by_meaning = any(machines.how(caller.target, tile.instruction) == machines.BY_MEANING for tile in tiles)
-    program = ModelledProgram(linked) if by_meaning else harness.Program(caller.target, linked.object)
-    return functools.partial(unless_unavailable, program.run), {tile.isa for tile in tiles}
+    isas = {caller.library.tiles[name].isa for name in linked.tiles}
+    return functools.partial(unless_unavailable, program_for(linked).run), isas
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """`tw.matmul(..., epilogue=[...])`. The sums are exact, so only the steps round."""
 
 import sys
-from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -9,10 +8,19 @@ import pytest
 
 import tilewright as tw
 from guarded import guarded
-from products import assert_same, host_products, lesser_cpus, operand, operands, plans, reference, running_as
+from products import (
+    assert_same,
+    host_products,
+    lesser_cpus,
+    no_python,
+    operand,
+    operands,
+    plans,
+    reference,
+    running_as,
+)
 from step_lists import MEANINGS, applied, assert_close
 from tilewright.library import library_for
-from tilewright.ops import matmul_call
 
 F32 = np.float32
 LIBRARY = library_for(tw.Target.host())
@@ -21,10 +29,6 @@ slow = pytest.mark.slow
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(F32)
-
-
-def no_python():
-    return mock.patch.object(matmul_call, "_convert_and_multiply", side_effect=AssertionError("declined"))
 
 
 def of_each_kind(m, n):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from availability import program_for, unless_unavailable
 from quantized_reference import assert_product, exact_operands, random_weights
 from tilewright.compiler.ir import Module, typed
 from tilewright.compiler.linker import Linked, LinkState
@@ -20,7 +21,6 @@ from tools import harness
 from tools.gen import generate
 from tools.harness import Call, machines
 from tools.harness.batch import baselines
-from tools.harness.meaning import ModelledProgram
 from tools.spec import specs
 from tools.spec.model import Group, Request, Shape, SpecError
 
@@ -61,12 +61,7 @@ def product_of(flags, m=None):
 
 
 def run(linked, calls):
-    by_meaning = machines.how(linked.target) == machines.BY_MEANING
-    try:
-        program = ModelledProgram(linked) if by_meaning else harness.Program(linked.target, linked.object)
-        return program.run(calls)
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
+    return unless_unavailable(program_for(linked).run, calls)
 
 
 class Family(NamedTuple):

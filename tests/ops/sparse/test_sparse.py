@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from llvmlite import binding
 
 import tilewright as tw
-from guarded import guarded
+from guarded import guarded, misaligned
 from interrupts import ctrl_c_soon
 from sparse_trials import DATA, LARGE, SMALL, Trial, assert_close, needs_data, random, reference
 from tilewright.compiler import jit
@@ -354,12 +354,6 @@ def test_accumulating_without_out_starts_from_zero():
     x = random(kernel.x_shape)
     for _ in range(3):
         assert_close(kernel(x), each_reference(x))
-
-
-def misaligned(array):
-    copy = np.ndarray(array.shape, array.dtype, np.empty(array.nbytes + 1, np.uint8), 1)
-    copy[...] = array
-    return copy
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,12 @@ import scipy.io
 import scipy.sparse
 
 import tilewright as tw
+from availability import program_for, unless_unavailable
 from sparse_trials import DATA, LARGE, SMALL, Trial, assert_close, needs_data, random, reference
 from tilewright.cli import main
 from tilewright.compiler.linker import Linked
 from tilewright.support import llvm
 from tools import harness
-from tools.harness import machines
-from tools.harness.meaning import ModelledProgram
 
 slow = pytest.mark.slow
 
@@ -57,11 +56,7 @@ def run_all(target, cases):
         for guard in ("start", "end")
         for trial in trials
     ]
-    try:
-        modelled = machines.how(target) == machines.BY_MEANING
-        (ModelledProgram(linked) if modelled else harness.Program(target, linked.object)).run(calls)
-    except harness.Unavailable as reason:
-        pytest.skip(str(reason))
+    unless_unavailable(program_for(linked).run, calls)
     for trial, call in zip(trials * 2, calls, strict=True):
         trial.verify(call.arguments[1])
 

@@ -5,16 +5,11 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
+from networks import typed
 from sampled_sizes import SAMPLES, shape_of
-
-
-def dtype_of(element: str) -> np.dtype:
-    kinds = {"bf": "bfloat", "f": "float", "i": "int"}
-    name = re.sub(r"\D+", lambda kind: kinds[kind[0]], element)
-    return np.dtype({"bfloat16": ml_dtypes.bfloat16, "int1": bool}.get(name, name))
+from tilewright.aot.graph.primitives import numpy_type
 
 
 class Value(NamedTuple):
@@ -31,10 +26,6 @@ class Value(NamedTuple):
         return f"tensor<{re.sub('[A-Z]', '?', self.spec)}>"
 
 
-def _listed(values: Sequence[Value]) -> str:
-    return f"{', '.join(each.name for each in values)} : {', '.join(each.type for each in values)}"
-
-
 class Function:
     def __init__(self, name: str, write: Callable[["Function"], Value | Sequence[Value]]) -> None:
         self.name, self._arguments, self._lines = name, [], []
@@ -46,8 +37,8 @@ class Function:
     def _draw(self, spec: str, sample: int) -> np.ndarray:
         shape, element = shape_of(spec, sample)
         if element.startswith("i"):
-            return np.asarray(self._random.integers(-128, 128, shape)).astype(dtype_of(element))
-        return np.asarray(self._random.standard_normal(shape)).astype(dtype_of(element))
+            return np.asarray(self._random.integers(-128, 128, shape)).astype(numpy_type(element))
+        return np.asarray(self._random.standard_normal(shape)).astype(numpy_type(element))
 
     def emit(self, operation: str, spec: str = "") -> Value:
         """`$type` stands for the type of the result."""
@@ -79,19 +70,19 @@ class Function:
     def filled(self, spec: str, number: object = None) -> Value:
         out = self.empty(spec)
         start = self.scalar(number or ("0" if "i" in out.element else "0.0"), out.element)
-        return self.emit(f"linalg.fill ins({start} : {out.element}) outs({_listed([out])}) -> $type", spec)
+        return self.emit(f"linalg.fill ins({start} : {out.element}) outs({typed([out])}) -> $type", spec)
 
     def named(self, operation: str, inputs: Sequence[Value], out: Value | str, *zero_points: int) -> Value:
         """Given only its spec, the output starts as zeros."""
         out = self.filled(out) if isinstance(out, str) else out
         scalars = "".join(f", {self.scalar(each, 'i32')}" for each in zero_points)
-        operands = _listed(inputs).replace(" :", f"{scalars} :") + ", i32" * len(zero_points)
-        return self.emit(f"linalg.{operation} ins({operands}) outs({_listed([out])}) -> $type", out.spec)
+        operands = typed(inputs).replace(" :", f"{scalars} :") + ", i32" * len(zero_points)
+        return self.emit(f"linalg.{operation} ins({operands}) outs({typed([out])}) -> $type", out.spec)
 
     def moved(self, operation: str, x: Value, spec: str, axes: Sequence[int]) -> Value:
         """By linalg.transpose or linalg.broadcast."""
         key = "permutation" if operation == "transpose" else "dimensions"
-        operands = f"ins({_listed([x])}) outs({_listed([self.empty(spec)])})"
+        operands = f"ins({typed([x])}) outs({typed([self.empty(spec)])})"
         return self.emit(f"linalg.{operation} {operands} {key} = {list(axes)}", spec)
 
     def padded(self, x: Value, low: list[int], high: list[int], spec: str, number: object = "0.0") -> Value:
@@ -108,14 +99,14 @@ class Function:
         kinds = ", ".join('"parallel"' if loop in operands[-1] else '"reduction"' for loop in loops)
         scalars = "".join(f"%{name}: {each.element}, " for name, each in zip("abcd", inputs, strict=False))
         head = f"linalg.generic {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}"
-        head += f" ins({_listed(inputs)})" * bool(inputs) + f" outs({_listed([out])}) {{"
+        head += f" ins({typed(inputs)})" * bool(inputs) + f" outs({typed([out])}) {{"
         lines = [head, f"^bb0({scalars}%out: {out.element}):", *body, f"linalg.yield %r : {out.element}"]
         return self.emit("\n    ".join(lines) + "\n  } -> $type", out.spec)
 
     def __str__(self) -> str:
         arguments = ", ".join(f"{each.name}: {each.type}" for each in self._arguments)
         head = f"func.func @{self.name}({arguments}) -> ({', '.join(each.type for each in self.results)}) {{"
-        return "\n".join([head, *self._lines, f"  return {_listed(self.results)}", "}\n"])
+        return "\n".join([head, *self._lines, f"  return {typed(self.results)}", "}\n"])
 
 
 MULTIPLY_ADD = ("%p = arith.mulf %a, %b : f32", "%r = arith.addf %out, %p : f32")
@@ -199,9 +190,9 @@ def named_elementwise(f: Function) -> Value:
 
 def mapped_and_reduced(f: Function) -> Value:
     x, y = layer(f), f.input("5x20xf32")
-    operands = f"ins({_listed([x, y])}) outs({_listed([f.empty(x.spec)])})"
+    operands = f"ins({typed([x, y])}) outs({typed([f.empty(x.spec)])})"
     x = f.emit(f"linalg.map {{ arith.mulf }} {operands}", x.spec)
-    operands = f"ins({_listed([x])}) outs({_listed([f.filled('5xf32')])})"
+    operands = f"ins({typed([x])}) outs({typed([f.filled('5xf32')])})"
     return f.emit(f"linalg.reduce {{ arith.addf }} {operands} dimensions = [1]", "5xf32")
 
 
