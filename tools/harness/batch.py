@@ -63,6 +63,11 @@ class Batch:
             raise Failure(f"selected {sorted(selected - wanted)} in place of {sorted(wanted - selected)}")
         return linked
 
+    @functools.cached_property
+    def objects(self) -> tuple[bytes, ...]:
+        """The code and the routines that it calls. To join them would generate the code twice."""
+        return self.linked.two_objects()
+
     def run_in(self, program: Program, vector_bits: int | None = None, seed: int = 0) -> None:
         """Try every tile in anything that has `Program.run` and the functions of `linked`."""
         random = np.random.default_rng([seed, vector_bits or 0])
@@ -75,11 +80,8 @@ class Batch:
         """Run the tiles as `how` says, by default at every vector length. Raises Failure or Unavailable."""
         if self.how == machines.BY_MEANING:
             program: Program = ModelledProgram(self.linked)
-        elif self.operation.in_use:
-            # Only trials run this code, and generating it is most of their time.
-            program = Program(self.target, *self.linked.two_objects())
         else:
-            program = Program(self.target, self.linked.object)
+            program = Program(self.target, *self.objects)
         lengths = [vector_bits] if vector_bits else machines.vector_lengths(self.target)
         # A CPU has one vector length, and may be the only thing that runs at it.
         for bits in dict.fromkeys([*lengths, *([None] if self.how == machines.NATIVE else [])]):

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from collections.abc import Container
 from typing import NamedTuple
 
 import llvmlite.binding as binding
@@ -35,10 +36,15 @@ class Loop(NamedTuple):
         return self._replace(instructions=[line for line in self.instructions if _is(line, instruction)])
 
 
-def assembly(linked: Linked) -> str:
-    """The code of a module, with LLVM's comments."""
+def assembly(linked: Linked, only: Container[str] | None = None) -> str:
+    """The code of a module, or of `only` some functions and what they call, with LLVM's comments."""
     with llvm.LOCK, binding.parse_bitcode(linked.bitcode) as module:
         machine = linked.target._machine()
+        if only is not None:
+            for function in module.functions:
+                if not function.is_declaration and function.name not in only:
+                    function.linkage = "internal"
+            llvm.optimize(module, machine, ["global_dead_code_eliminate"])
         machine.set_asm_verbosity(True)
         return codegen.emit(module, machine, linked.target, text=True).decode()
 
