@@ -37,9 +37,8 @@ class Checkout:
         folder.mkdir()
         for name in SOURCES:
             if (ROOT / name).is_dir():
-                shutil.copytree(
-                    ROOT / name, folder / name, ignore=shutil.ignore_patterns("data", "__pycache__")
-                )
+                # With Python's bytecode, which each copy would otherwise compile again.
+                shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("data"))
             else:
                 shutil.copy(ROOT / name, folder)
 

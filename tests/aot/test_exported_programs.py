@@ -68,44 +68,37 @@ def stages_of(lines):
     return " ".join(line.split()[2].strip(",") for line in lines if line.startswith("stage "))
 
 
-class Compared:
-    """A module of many functions, since IREE takes long to start."""
+def our_results(function, samples):
+    program = Program(function, Target.host())
+    lines = program.module.explanation
+    assert function.name not in STAGES or stages_of(lines) == STAGES[function.name]
+    assert any("_tile_" in line for line in lines) == (function.name not in ONLY_LOOPS)
+    assert not [note for note in program.module.notes if "f32f32f32" in note]
+    return [listed(program(inputs)) for inputs in samples]
 
-    def __init__(self, source):
-        self.functions = {function.name: function for function in mlir.parse(source)}
-        self.theirs = compiled_by_iree(source)
 
-    def check(self, name, samples):
-        """Gives our results for each sample of the inputs."""
-        program = Program(self.functions[name], Target.host())
-        lines = program.module.explanation
-        assert name not in STAGES or stages_of(lines) == STAGES[name]
-        assert any("_tile_" in line for line in lines) == (name not in ONLY_LOOPS)
-        assert not [note for note in program.module.notes if "f32f32f32" in note]
-        ours = [listed(program(inputs)) for inputs in samples]
-        for inputs, results in zip(samples, ours, strict=True):
-            for found, result in zip(results, listed(iree.load(self.theirs, name, inputs)()), strict=True):
-                assert_close(found, iree.to_host(result, found.dtype))
-        return ours
+def by_name(source):
+    """Functions share a module, since IREE's tools take long to start."""
+    return {function.name: function for function in mlir.parse(source)}
 
 
 @functools.cache
 def from_torch(is_quick):
     names = [name for name in torch_programs.PROGRAMS if (name in QUICK) == is_quick]
     functions = {name: torch_dialect.Function(name, torch_programs.PROGRAMS[name]) for name in names}
-    return functions, Compared(iree.lowered(torch_dialect.module([*functions.values()])))
+    return functions, by_name(iree.lowered(torch_dialect.module([*functions.values()])))
 
 
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=() if name in QUICK else slow) for name in torch_programs.PROGRAMS]
 )
-def test_from_the_torch_dialect(name):
-    functions, compared = from_torch(name in QUICK)
+def test_from_the_torch_dialect_against_pytorch(name):
+    functions, lowered = from_torch(name in QUICK)
     inputs, expected = (
         [[torch_dialect.to_numpy(value.samples[sample]) for value in values] for sample in SAMPLES]
         for values in (functions[name].inputs, functions[name].results)
     )
-    for results, wanted in zip(compared.check(name, inputs), expected, strict=True):
+    for results, wanted in zip(our_results(lowered[name], inputs), expected, strict=True):
         for pair in zip(results, wanted, strict=True):
             assert_close(*pair)
 
@@ -115,14 +108,18 @@ def from_linalg():
     functions = {
         name: linalg_programs.Function(name, write) for name, write in linalg_programs.PROGRAMS.items()
     }
-    return functions, Compared("".join(map(str, functions.values())))
+    source = "".join(map(str, functions.values()))
+    return functions, by_name(source), compiled_by_iree(source)
 
 
 @slow
 @pytest.mark.parametrize("name", linalg_programs.PROGRAMS)
-def test_other_forms_of_linalg(name):
-    functions, compared = from_linalg()
-    compared.check(name, functions[name].samples)
+def test_other_forms_of_linalg_against_iree(name):
+    functions, parsed, theirs = from_linalg()
+    samples = functions[name].samples
+    for inputs, results in zip(samples, our_results(parsed[name], samples), strict=True):
+        for found, result in zip(results, listed(iree.load(theirs, name, inputs)()), strict=True):
+            assert_close(found, iree.to_host(result, found.dtype))
 
 
 def mlp():

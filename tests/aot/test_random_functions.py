@@ -251,10 +251,10 @@ def check_run(capsys, monkeypatch, mix, seed):
     return [function.kinds()] * (PRODUCTS // 2)
 
 
-def each_mix(every):
+def each_mix(every, mixes=MIXES):
     """The default run takes one of `every` mixes, and the slow run takes the others."""
     marks = ([pytest.mark.slow] * bool(number % every) for number in itertools.count())
-    return pytest.mark.parametrize("mix", [pytest.param(mix, marks=next(marks)) for mix in MIXES], ids=str)
+    return pytest.mark.parametrize("mix", [pytest.param(mix, marks=next(marks)) for mix in mixes], ids=str)
 
 
 @each_mix(every=4)
@@ -274,7 +274,8 @@ def test_compile_with_few_columns(capsys, op, static, choose_machine):
     check_compile(capsys, Mix(op, static), choose_machine, 0, NarrowFunction)
 
 
-@each_mix(every=6)
+# `run` makes the code that `compile` does, so a third of the mixes will do.
+@each_mix(every=4, mixes=MIXES[::3])
 def test_run(capsys, monkeypatch, mix):
     check_run(capsys, monkeypatch, mix, 0)
 

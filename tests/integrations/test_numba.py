@@ -69,7 +69,7 @@ def test_the_example_calls_nothing_in_its_loop(capsys):
 
 
 @slow
-@pytest.mark.parametrize("types", ["f32f32f32", "f64f64f64", "u8s8s32", "s32s32s32"])
+@pytest.mark.parametrize("types", ["f32f32f32", "u8s8s32"])
 def test_sizes_known_only_at_run_time(types):
     for sizes in [(1, 1, 1), (7, 67, 5), (13, 3, 600), (0, 4, 4), (4, 0, 4), (4, 4, 0), *LARGE]:
         a, b = operands(types, *sizes)

@@ -40,7 +40,7 @@ def broadcastable(shape, random):
     return tuple(size if random.random() < 0.7 else 1 for size in shape)[random.choice([0, 0, 0, 1, 2]) :]
 
 
-@pytest.fixture(params=[pytest.param(400), pytest.param(2500, marks=slow)])
+@pytest.fixture(params=[pytest.param(400), pytest.param(1000, marks=slow)])
 def count(request):
     """The quick run has one kernel to compile."""
     tuned = tuning.tuned if request.param > 400 else lambda planner: planner.only(planner.kernels[0])

@@ -32,9 +32,10 @@ def each(batches):
 def test_every_tile(batch):
     # A copy, whose compiled code goes away with it.
     batch = with_shares_of_formats(batch)
-    if batch.target.library_name != batch.target.arch and batch.tiles[0].isa == GENERIC:
+    if batch.target.library_name != batch.target.arch:
         # A further ABI only passes floats otherwise, and the first has run this same C.
-        batch = batch.only(batch.tiles[::4])
+        first = library_for(Target(batch.target.arch)).tiles
+        batch = batch.only([x for at, x in enumerate(batch.tiles) if at % 4 == 0 or x.name not in first])
     if not batch.operation.in_use:
         final.inspect(batch)
     unless_unavailable(batch.check)
@@ -67,15 +68,26 @@ def one_tile_for_each_atom():
             yield batch.only([replace(tile, formats=tile.formats[:1]) for tile in own])
 
 
-@each(list(one_tile_for_each_atom()))
+ATOMS = list(one_tile_for_each_atom())
+
+
+@each(ATOMS)
 def test_every_atom(batch):
-    final.inspect(batch)
+    if not batch.operation.in_use:
+        final.inspect(batch)
     unless_unavailable(batch.check, machines.vector_lengths(batch.target)[0])
+
+
+@pytest.mark.slow
+@each([batch for batch in ATOMS if batch.operation.in_use])
+def test_the_final_code_of_an_atom_that_only_matmuls_use(batch):
+    """That takes a compile of its own."""
+    final.inspect(batch)
 
 
 @pytest.mark.parametrize("arch", machines.described())
 def test_no_atom_is_left_to_the_slow_run(arch):
-    tried = {atom_of(batch, tile) for batch in one_tile_for_each_atom() for tile in batch.tiles}
+    tried = {atom_of(batch, tile) for batch in ATOMS for tile in batch.tiles}
     assert tried >= {
         (arch, group.isa.name, group.product.name, atom.shape, atom.instruction)
         for group in specs.load(arch).groups
@@ -117,7 +129,7 @@ def test_inspection_finds_a_call_a_missing_instruction_and_a_spill(monkeypatch):
         (text.replace("vfmadd", "vfmsub"), "no loop holds vfmadd231ps"),
         (text.replace("\tvfmadd", "\tvmovups %ymm8, (%rsp) # 32-byte Spill\n\tvfmadd"), "spills"),
     ]:
-        monkeypatch.setattr(loops, "assembly", lambda _, changed=changed: changed)
+        monkeypatch.setattr(loops, "assembly", lambda *_, changed=changed: changed)
         with pytest.raises(harness.Failure, match=fault):
             final.inspect(batch)
 

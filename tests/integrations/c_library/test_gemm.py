@@ -1,6 +1,7 @@
 """tw_gemm, called through ctypes."""
 
 import itertools
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -24,8 +25,9 @@ from products import (
 )
 from tilewright.bench import blas, c_library
 from tilewright.bench.c_library import arguments_for
+from tilewright.integrations.c_library import gemm, gemm_plans
 from tilewright.ops.dense.planning import DensePlanner
-from tilewright.ops.operation import Sizes
+from tilewright.ops.operation import Layout, Sizes
 
 F32, U8 = LIBRARY.products["f32f32f32"], LIBRARY.products["u8s8s32"]
 
@@ -74,18 +76,27 @@ def test_differential_products(fuzz):
     fuzz("C library", check, seeded=4)
 
 
+def reaching(monkeypatch, shapes, rhs):
+    """Has the exporter choose its variants as usual, but compile only those that these products reach."""
+    sample = Counter((Sizes(*shape), Layout.ROWS, rhs) for shape in shapes)
+
+    def choose(wanted, most, library):
+        wanted = list(wanted)
+        chosen = gemm_plans.choose(wanted, most, library)
+        for reach, _ in wanted:
+            monkeypatch.setattr(reach, "_sample", lambda: sample)
+        return chosen & {variant for reach, epilogue in wanted for variant in reach.variants(epilogue)}
+
+    monkeypatch.setattr(gemm, "choose", choose)
+
+
 @pytest.mark.slow
-def test_with_all_variants_the_tiles_and_the_bits_are_those_of_matmul():
+def test_with_all_variants_the_tiles_and_the_bits_are_those_of_matmul(monkeypatch):
+    shapes = [(512, 512, 512), (1, 1024, 1024), (8, 8, 8), (1000, 3, 256), (4, 2048, 384), (48, 24, 64)]
+    reaching(monkeypatch, shapes, Layout.ROWS)
     library = c_library.load(exported.exported("--cpu host --types f64f64f64"))
     random, tiles = np.random.default_rng(0), set()
-    for m, n, k in [
-        (512, 512, 512),
-        (1, 1024, 1024),
-        (8, 8, 8),
-        (1000, 3, 256),
-        (4, 2048, 384),
-        (48, 24, 64),
-    ]:
+    for m, n, k in shapes:
         a, b, out = random.random((m, k)), random.random((k, n)), np.empty((m, n))
         given = arguments_for(LIBRARY.products["f64f64f64"].code, a, b, out)
         with plans() as seen:
@@ -98,7 +109,8 @@ def test_with_all_variants_the_tiles_and_the_bits_are_those_of_matmul():
 
 
 @pytest.mark.slow
-def test_narrow_weights_take_the_tiles_of_matmul():
+def test_narrow_weights_take_the_tiles_of_matmul(monkeypatch):
+    reaching(monkeypatch, [(1, 1024, 512), (1000, 1024, 512)], Layout.PANELS)
     library = c_library.load(exported.exported("--cpu host --types f16f16f32 --variants 20"))
     for m in (1, 1000):
         (a, b), out = operands("f16f16f32", m, 1024, 512), np.empty((m, 1024), np.float32)
@@ -275,7 +287,7 @@ def test_bad_parts_scratch_weights_and_depths_are_refused(library):
 def check_blas(library, a, b, start, orders, alpha, beta):
     """`orders` has "C" or "F" for each matrix."""
     real, shape = np.ctypeslib.as_ctypes_type(a.dtype), (*start.shape, len(b))
-    gemm = library.cblas_sgemm if a.dtype == np.float32 else library.cblas_dgemm
+    routine = library.cblas_sgemm if a.dtype == np.float32 else library.cblas_dgemm
     # What must not be read is NaN.
     values = (a if alpha else a * np.nan, b, start if beta else start * np.nan)
     arrays, matrices = [], []
@@ -286,7 +298,7 @@ def check_blas(library, a, b, start, orders, alpha, beta):
         matrices.append((c_library.c_void_p(wide[:, 3:].ctypes.data), wide.shape[1]))
     layout = blas.ROW_MAJOR if orders[2] == "C" else blas.COLUMN_MAJOR
     transposes = (blas.PLAIN if each == orders[2] else blas.TRANSPOSED for each in orders[:2])
-    gemm(layout, *transposes, *shape, real(alpha), *matrices[0], *matrices[1], real(beta), *matrices[2])
+    routine(layout, *transposes, *shape, real(alpha), *matrices[0], *matrices[1], real(beta), *matrices[2])
     padding = ((0, 0), (3, 0)) if orders[2] == "C" else ((3, 0), (0, 0))
     assert_same(arrays[2], np.pad(alpha * (a @ b) + beta * start, padding, constant_values=9))
 

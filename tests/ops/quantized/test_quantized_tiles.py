@@ -12,7 +12,7 @@ from availability import program_for, unless_unavailable
 from quantized_reference import assert_product, exact_operands, random_weights
 from tilewright.compiler.ir import Module, typed
 from tilewright.compiler.linker import Linked, LinkState
-from tilewright.library import Product, Tile, library_for
+from tilewright.library import GENERIC, Product, Tile, library_for
 from tilewright.ops.operation import Sizes
 from tilewright.ops.quantized.formats import formats
 from tilewright.ops.quantized.planning import QuantizedPlanner
@@ -89,14 +89,20 @@ def families():
 
 
 def families_to_run():
-    """The sizes reach the same C in each. So an instruction set runs one product, and they take turns."""
+    """The sizes reach the same C in each. So an instruction set runs one product, and they take turns.
+
+    The portable tiles are one C too, so they run on this architecture, and on one with words of 32 bits.
+    """
     by_set = {}
     for family in families():
-        by_set.setdefault((family.target.library_name, family.tiles[0].isa), []).append(family)
+        if family.tiles[0].isa != GENERIC or family.target.library_name in (HOST.arch, "arm_32"):
+            by_set.setdefault((family.target.library_name, family.tiles[0].isa), []).append(family)
     for turn, choices in enumerate(by_set.values()):
         way = machines.how(choices[0].target)
         is_ours = way == machines.NATIVE and choices[0].tiles[0].features
-        for family in choices if is_ours else [choices[turn % len(choices)]]:
+        # Between them, these two have both kinds of activations and both widths of codes.
+        ours = [each for each in choices if each.product.name in ("s8u4f32", "f32u8f32")]
+        for family in ours if is_ours else [choices[turn % len(choices)]]:
             marks = () if is_ours and family.product.name == "s8u4f32" else pytest.mark.slow
             yield pytest.param(*family[1:], id=f"{family.name}-{way.replace(' ', '_')}", marks=marks)
 
