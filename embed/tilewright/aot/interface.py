@@ -7,7 +7,7 @@ from tilewright.compiler.ir import Value
 from tilewright.library import Element, Product, library_for
 from tilewright.machine.target import Target
 from tilewright.ops.dense.products import matmul_product, too_large
-from tilewright.ops.operation import lacks_precision, safe_depth
+from tilewright.ops.operation import lacks_precision, most_depth
 from tilewright.ops.quantized.formats import Format, check_depth, checked_block, look_up_format
 from tilewright.support.errors import InputError
 from tilewright.support.names import look_up
@@ -176,11 +176,8 @@ class Interface(Exports):
         return out
 
     def _most_depth(self, value: Element) -> int | None:
-        """Integer sums that are stored as floats must not have wrapped."""
-        if value.kind == "float" or self.out.kind != "float":
-            return None
-        most = safe_depth(self.product)
-        if self.static.get("K", 2) > most:
+        most = most_depth(self.product, value, self.out)
+        if most is not None and self.static.get("K", 2) > most:
             raise InputError(
                 f"{value.name} sums can wrap past K = {most}, so they cannot be stored as {self.out.name}"
             )

@@ -30,6 +30,16 @@ def is_needed(features: Iterable[str], target: Target) -> bool:
     return has_any and binding.get_triple_parts(target.triple).OS == "linux"
 
 
+def if_refused(target: Target) -> Target:
+    """What is left of a target to plan for, when the system says no."""
+    return target._without(features_on_request(target))
+
+
+def ask(body: ir.Body) -> str:
+    """Writes the request, and gives an i1: whether it is granted."""
+    return body.value(ir.call(body.module.address(FUNCTION)[1:], [], "zeroext i1"))
+
+
 def definition(target: Target) -> str:
     """A module that defines FUNCTION."""
     module = ir.Module(target)

@@ -49,3 +49,8 @@ def lacks_precision(value: Element, result: Element) -> bool:
 def safe_depth(product: Product, addend: int = 0) -> int:
     """The greatest K at which no integer sum can wrap, with an addend of this magnitude."""
     return (product.sum.largest - 1 - addend) // (product.lhs.largest * product.rhs.largest)
+
+
+def most_depth(product: Product, value: Element, result: Element) -> int | None:
+    """Compiled code's limit on K, if any: an integer `value` that is stored as a float must not wrap."""
+    return safe_depth(product) if value.kind != "float" and result.kind == "float" else None

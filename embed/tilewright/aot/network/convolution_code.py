@@ -101,7 +101,7 @@ class ConvolutionCode(TiledCode):
             return
         yield from targets_of(self.stage.product, self.target)
         if permission.is_needed(self.target.features, self.target):
-            yield self.target._without(permission.features_on_request(self.target))
+            yield permission.if_refused(self.target)
 
     def _runs(self, family: Family) -> str:
         body, needs = self.frame.body, family.tiles.target.cpu_data & ~self.target.cpu_data
@@ -111,8 +111,7 @@ class ConvolutionCode(TiledCode):
         granted = body.slot("i1")
         body.do(f"store i1 false, ptr {granted}")
         with body.when(has_all):
-            asked = body.value(ir.call(body.module.address(permission.FUNCTION)[1:], [], "zeroext i1"))
-            body.do(f"store i1 {asked}, ptr {granted}")
+            body.do(f"store i1 {permission.ask(body)}, ptr {granted}")
         return body.value(f"load i1, ptr {granted}")
 
     def _request(self, family: Family, layer: Mapping[str, Any], threads: ir.Value) -> dict[str, Any]:

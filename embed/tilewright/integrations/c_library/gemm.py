@@ -9,7 +9,7 @@ from tilewright.library import GENERIC, Element, Product, Tile, library_for
 from tilewright.ops.dense.planning import DensePlanner, kernel_addresses, kernels_for, packer
 from tilewright.ops.dense.products import matmul_product
 from tilewright.ops.epilogue import forms
-from tilewright.ops.operation import safe_depth
+from tilewright.ops.operation import most_depth
 from tilewright.ops.planner import Kernel
 from tilewright.support.errors import InputError
 
@@ -116,9 +116,8 @@ class Gemm:
 
     def _outputs(self, product: Product, value: Element) -> Iterator[object]:
         for out in stored_as(value, self._library):
-            # Integer sums that go straight to a float must not have wrapped.
-            may_wrap = value.kind != "float" and out.kind == "float"
-            yield out.code, out.size, safe_depth(product) if may_wrap else "INTPTR_MAX"
+            most = most_depth(product, value, out)
+            yield out.code, out.size, "INTPTR_MAX" if most is None else most
 
     def _kernel(self, planner: DensePlanner, kernel: Kernel) -> dict[str, object]:
         tile = kernel.tile

@@ -99,7 +99,7 @@ class Reach:
 
     def __init__(self, machines: Machines, product: Product, sample: Sample = general_sample) -> None:
         # Linux may refuse a matrix unit that the target has.
-        refused = machines.target._without(permission.features_on_request(machines.target))
+        refused = permission.if_refused(machines.target)
         levels = [
             DensePlanner.of(product, target)
             for target in dict.fromkeys([*targets_of(product, machines.target), refused])

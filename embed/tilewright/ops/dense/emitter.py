@@ -33,8 +33,7 @@ Problem = Mapping[str, Value]
 def refuse_without_permission(body: Body, kernels: Iterable[Kernel]) -> None:
     """Ends a function that has no other tiles than these, if the system refuses them their registers."""
     if any(permission.is_needed(kernel.tile.features, body.module.target) for kernel in kernels):
-        granted = body.value(ir.call(body.module.address(permission.FUNCTION)[1:], [], "zeroext i1"))
-        body.finish_unless([granted], [f"ret i32 {NO_PERMISSION}"])
+        body.finish_unless([permission.ask(body)], [f"ret i32 {NO_PERMISSION}"])
 
 
 class Case(NamedTuple):
@@ -94,7 +93,7 @@ class Emitter:
             return [[Case(planner.forced(self.tile, operation.rhs), {}, is_forced=True)]]
         levels = [self._cases_for(each) for each in targets_of(operation.product, target)]
         if any(case.needs_permission for case in levels[-1]):
-            levels.append(self._cases_for(target._without(permission.features_on_request(target))))
+            levels.append(self._cases_for(permission.if_refused(target)))
         return levels
 
     def _cases_for(self, target: Target) -> list[Case]:
