@@ -139,7 +139,7 @@ class Checks:
 
     def _keys_of_fallbacks(self) -> dict[str, str]:
         """Of the tiles that operations add themselves, each of which is one function."""
-        described, keys = _read(self._manifest), {}
+        described, keys = _read(self._manifest), dict[str, str]()
         unlisted = {entry["name"] for entry in described["tiles"]} - self._rivals.keys()
         for piece, symbols in described["pieces"].items():
             if functions := {name: [name] for name in symbols if name in unlisted}:
