@@ -116,7 +116,7 @@ def installed(source, wheel, tmp_path_factory):
 
 def test_a_wheel_carries_every_architecture(wheel, installed):
     names = zipfile.ZipFile(wheel).namelist()
-    for arch, facts in specs.architectures().items():
+    for arch, facts in specs.tree().architectures.items():
         for library in (arch, *(f"{arch}-{abi}" for abi in list(facts["abis"])[1:])):
             assert {f"tilewright/data/{library}/{name}" for name in ("manifest.json", "ukernels.bc")} <= set(
                 names

@@ -10,7 +10,7 @@ from tools.spec.model import Request, Shape, SpecError
 
 
 def plan(types, *shapes):
-    group = next(each for each in specs.load("x86_64").groups if each.name == f"avx2_{types}")
+    group = next(each for each in specs.tree().project("x86_64").groups if each.name == f"avx2_{types}")
     requests = tuple(Request("attention", Shape(*shape), "mine.yaml:5") for shape in shapes)
     (source,) = generate.tile_sources(replace(group, requests=requests))
     return source

@@ -40,7 +40,7 @@ def test_only_content_matters(tree):
 
 
 @slow
-@pytest.mark.parametrize("arch", specs.architectures())
+@pytest.mark.parametrize("arch", specs.tree().architectures)
 def test_the_linked_library_is_valid_ir(arch):
     """The build verifies each piece, and saves the time of verifying them again once they are linked."""
     bitcode.parse(tw.bitcode(arch)).verify()

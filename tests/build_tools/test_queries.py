@@ -42,7 +42,7 @@ def ask(capsys):
     ],
 )
 def test_a_pattern_chooses_its_architectures(given, goal, architectures):
-    assert Options(given, [goal]).architectures == (architectures or list(specs.architectures()))
+    assert Options(given, [goal]).architectures == (architectures or list(specs.tree().architectures))
 
 
 def test_a_pattern_stands_for_the_labels_of_its_packages(graph):

@@ -387,7 +387,7 @@ def test_a_fault_in_a_core_is_placed(tmp_path, old, new, expected):
     ],
 )
 def test_a_depthwise_tile_that_does_not_fit(isa, types, shape, expected):
-    group = next(each for each in specs.load("x86_64").groups if each.name == f"{isa}_{types}")
+    group = next(each for each in specs.tree().project("x86_64").groups if each.name == f"{isa}_{types}")
     with pytest.raises(BuildError, match=re.escape(f"tiles: {shape}: {expected}")):
         list(tile_sources(replace(group, requests=(Request("depthwise", Shape.of(shape)),))))
 

@@ -20,7 +20,7 @@ pytest.importorskip("unicorn", reason="the model needs the extra et-soc1")
 
 TARGET = Target("et_soc1")
 TILES = tiles.every_tile(TARGET)
-ENCODER = Encoder(specs.instruction_set("et_soc1", "tensor").options)
+ENCODER = Encoder(specs.tree().instruction_set("et_soc1", "tensor").options)
 
 
 def tile(wanted, types="f32f32f32"):

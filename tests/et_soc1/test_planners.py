@@ -8,7 +8,7 @@ from tools.gen import generate
 from tools.spec import specs
 from tools.spec.model import Request, Shape, SpecError
 
-GROUPS = {group.name: group for group in specs.load("et_soc1").groups}
+GROUPS = {group.name: group for group in specs.tree().project("et_soc1").groups}
 
 
 @pytest.mark.parametrize(

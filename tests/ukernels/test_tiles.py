@@ -90,7 +90,7 @@ def test_no_atom_is_left_to_the_slow_run(arch):
     tried = {atom_of(batch, tile) for batch in ATOMS for tile in batch.tiles}
     assert tried >= {
         (arch, group.isa.name, group.product.name, atom.shape, atom.instruction)
-        for group in specs.load(arch).groups
+        for group in specs.tree().project(arch).groups
         for atom in group.isa.atoms
         if group.isa.name != GENERIC and group.product.name in atom.types
     }

@@ -286,15 +286,3 @@ class Catalog:
 @functools.cache
 def tree() -> Catalog:
     return Catalog()
-
-
-def architectures() -> dict[str, dict[str, Any]]:
-    return tree().architectures
-
-
-def instruction_set(arch: str | None, name: str) -> InstructionSet:
-    return tree().instruction_set(arch, name)
-
-
-def load(arch: str) -> Project:
-    return tree().project(arch)

@@ -244,7 +244,7 @@ def test_the_entry_points_refuse_what_they_cannot_do():
     ],
 )
 def test_a_tile_that_misfits_is_explained(shape, message):
-    group = next(group for group in specs.load(HOST.arch).groups if group.name == "generic_s8u4f32")
+    group = next(group for group in specs.tree().project(HOST.arch).groups if group.name == "generic_s8u4f32")
     with pytest.raises(SpecError, match=f"^spec.yaml:4: tiles: {shape}: .*{message}"):
         requests = (Request("quantized", shape, "spec.yaml:4"),)
         list(generate.tile_sources(dataclasses.replace(group, requests=requests)))
