@@ -12,6 +12,7 @@ from tilewright.library import library_for
 from tools import harness
 from tools.engine import bitcode, fingerprints, rules
 from tools.engine.options import Options
+from tools.gen.source import Source
 
 SPEC = "op: mmt4d\narch: x86_64\nisa: avx2\ntypes: f32f32f32\ntiles: [3x16x1]\n"
 slow = pytest.mark.slow
@@ -107,20 +108,20 @@ def test_the_checks_of_a_further_abi_need_the_facts_in_the_first(tmp_path):
     assert "//arch/riscv_32:target.json" in {step.label for step in graph.needed_by(graph.find(label))}
 
 
-def check_step(folder, name):
-    label = f"//arch/x86_64:{name}"
-    given = {"out": str(folder / "out"), "types": "f32f32f32", "isas": "avx,avx2", "specs": str(folder)}
-    return rules.declare(Options(given, [label])).find(label)[0]
-
-
 def test_a_pass_does_not_outlast_the_emulator_or_a_new_rival(tmp_path, monkeypatch):
-    (spec := tmp_path / "mine.yaml").write_text(SPEC.replace("avx2", "avx"))
-    alone = check_step(tmp_path, "avx_f32f32f32.test")
-    spec.write_text(f"{spec.read_text()}---\n{SPEC}")
-    assert check_step(tmp_path, "avx_f32f32f32.test").settings != alone.settings
     (emulator := tmp_path / "qemu-x86_64").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert emulator in check_step(tmp_path, "shared.test.digest").inputs
+    # Only the graph matters here, and rendering would take most of the time.
+    monkeypatch.setattr(Source, "render", lambda source: "")
+    monkeypatch.setattr(Source, "templates", lambda source: [source.template])
+    given = {"out": str(tmp_path / "out"), "types": "f32f32f32", "isas": "avx,avx2", "specs": str(tmp_path)}
+    own, settings = SPEC.replace("avx2", "avx"), set()
+    for text in (own, f"{own}---\n{SPEC}"):
+        (tmp_path / "mine.yaml").write_text(text)
+        graph = rules.declare(Options(given, [label := "//arch/x86_64:avx_f32f32f32.test"]))
+        settings.add(graph.find(label)[0].settings)
+    assert len(settings) == 2
+    assert any(emulator in step.inputs for step in graph.needed_by(graph.find(label)))
 
 
 @slow
