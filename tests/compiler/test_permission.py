@@ -13,7 +13,7 @@ from products import operands, reference
 from tilewright import Target, link
 from tilewright.aot.interface import Options
 from tilewright.compiler.linker import Linked
-from tilewright.integrations import export
+from tilewright.integrations import inlinable, iree_bitcode
 from tilewright.library import library_for
 from tilewright.ops.dense.emitter import DONE, NO_PERMISSION
 from tilewright.support import llvm
@@ -167,7 +167,7 @@ def test_link_does_not_call_the_tile_for_a_refusal_a_fallback():
 
 
 def test_code_for_another_compiler_to_inline_asks_through_libc():
-    ir = export.strided_matmul(library_for(AMX).products["s8s8s32"], (64, 64, 64), False, AMX).llvm_ir
+    ir = inlinable.strided_matmul(library_for(AMX).products["s8s8s32"], (64, 64, 64), False, AMX).llvm_ir
     assert ir.count("\ndefine ") == 1
     assert "@syscall(i64 158, i64 4131, i64 18)" in ir
     assert "tdpbssd" in ir and "vpdpbusd" in ir
@@ -175,7 +175,7 @@ def test_code_for_another_compiler_to_inline_asks_through_libc():
 
 @slow
 def test_the_export_for_iree_never_reaches_amx():
-    exported = str(llvm.parse(export.for_iree(AMX)))
+    exported = str(llvm.parse(iree_bitcode.for_iree(AMX)))
     assert "system_call" not in exported
     assert "tdpb" not in exported
 

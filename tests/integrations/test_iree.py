@@ -14,7 +14,7 @@ from checkouts import ROOT
 from compiled import command, stored
 from entry_points import blocked_convolution
 from products import assert_same, dense_kinds, operand, pick, random_sizes
-from tilewright.integrations import export
+from tilewright.integrations import iree_bitcode
 from tilewright.library import library_for
 from tilewright.runtime import dtypes
 from tools import harness
@@ -40,7 +40,7 @@ def exported(tmp_path_factory):
     def path_for(target):
         path = folder / f"{target.library_name}-{target.cpu_data >> 56}.bc"
         if not path.exists():
-            path.write_bytes(export.for_iree(target))
+            path.write_bytes(iree_bitcode.for_iree(target))
         return path
 
     return path_for

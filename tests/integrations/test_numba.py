@@ -23,7 +23,7 @@ from products import (
     random_sizes,
     reference,
 )
-from tilewright.integrations import export
+from tilewright.integrations import inlinable
 from tilewright.library import GENERIC, library_for
 from tilewright.ops.dense.planning import DensePlanner
 from tilewright.ops.operation import Sizes
@@ -59,7 +59,7 @@ def test_the_example_calls_nothing_in_its_loop(capsys):
     (signature,), host = function.signatures, tw.Target.host()
     assert all(re.search(OFF_THE_PATH, name) for name in callees(function)), callees(function)
 
-    (tile,) = export.strided_matmul(host_products()["f32f32f32"], (8, 16, 12), False, host).tiles
+    (tile,) = inlinable.strided_matmul(host_products()["f32f32f32"], (8, 16, 12), False, host).tiles
     tile = library_for(host).tiles[tile]
     assert (
         tile == DensePlanner.of(host_products()["f32f32f32"], host).plan(Sizes(8, 16, 12)).choice.kernel.tile
@@ -140,14 +140,14 @@ def test_a_loop_over_small_matrices_of_unknown_sizes_counts_no_references():
 
 @slow
 def test_no_memory_for_packing_is_a_memory_error(monkeypatch):
-    real = export.strided_matmul
+    real = inlinable.strided_matmul
 
     def without_memory(*arguments):
         kernel = real(*arguments)
         text = re.sub(r"(?:tail )?call [^@\n]*@malloc\(.*", "inttoptr i64 0 to ptr", kernel.llvm_ir)
         return kernel._replace(llvm_ir=text)
 
-    monkeypatch.setattr(export, "strided_matmul", without_memory)
+    monkeypatch.setattr(inlinable, "strided_matmul", without_memory)
     product, (a, b) = small_matmul(300, 302, 304), operands("f32f32f32", 300, 302, 304)
     out = np.full((300, 302), 99, np.float32)
     with pytest.raises(MemoryError, match="no memory to pack"):

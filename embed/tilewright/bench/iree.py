@@ -14,7 +14,7 @@ import iree.runtime
 import numpy as np
 from iree.compiler.tools.binaries import find_tool
 
-from tilewright.integrations import export
+from tilewright.integrations import iree_bitcode
 from tilewright.library import Product, library_for
 from tilewright.machine.target import Target
 from tilewright.ops.dense import cases
@@ -139,7 +139,7 @@ def requested_tile(ir: str) -> tuple[int, ...] | None:
     return tuple(map(int, call.groups())) if call else None
 
 
-_exported = functools.cache(export.for_iree)
+_exported = functools.cache(iree_bitcode.for_iree)
 
 
 def _compare(product: Product, case: cases.Case, target: Target) -> list[object] | None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from tilewright.compiler import outputs
-from tilewright.integrations import export
+from tilewright.integrations import iree_bitcode
 from tilewright.integrations.c_library import export as c_library
 from tilewright.integrations.c_library.selection import Selection
 from tilewright.integrations.ggml import export as ggml
@@ -93,7 +93,7 @@ def _for_iree(arguments: argparse.Namespace) -> None:
     if outputs.form(arguments.output, ".bc") != ".bc":
         raise InputError(f"{arguments.output}: IREE reads only bitcode, so the name must end in .bc")
     outputs.check_place(arguments.output)
-    write_whole(arguments.output, export.for_iree(target))
+    write_whole(arguments.output, iree_bitcode.for_iree(target))
 
 
 _WRITERS = {"c": _for_c, "ggml": _for_ggml, "iree": _for_iree}

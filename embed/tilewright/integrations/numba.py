@@ -23,7 +23,7 @@ from tilewright.machine.target import Target
 from tilewright.ops.dense.emitter import BAD_SIZE, NO_SCRATCH, NOT_IN_PLACE
 from tilewright.runtime import dtypes
 
-from . import export
+from . import inlinable
 
 # M, N and K, or None for those that are known only at run time.
 _Sizes = tuple[int | None, ...]
@@ -52,7 +52,9 @@ def _product(a: Any, b: Any, out: Any) -> Product:
     return product
 
 
-def _call_tile(context: Any, builder: ir.IRBuilder, kernel: export.Inlinable, values: list[ir.Value]) -> Any:
+def _call_tile(
+    context: Any, builder: ir.IRBuilder, kernel: inlinable.Inlinable, values: list[ir.Value]
+) -> Any:
     module = binding.parse_assembly(kernel.llvm_ir)
     # Its caller is linked later, and until then a function that nothing calls would be dropped.
     module.get_function(kernel.symbol).linkage = "weak_odr"
@@ -122,7 +124,7 @@ def _multiplier(sizes: _Sizes, accumulate: bool, otherwise: Callable[..., None] 
                 strides = [builder.mul(columns if known is None else rows.type(known), item), item]
             arguments += [array.data, rows, columns, *strides]
 
-        kernel = export.strided_matmul(
+        kernel = inlinable.strided_matmul(
             _product(*signature.args), sizes, accumulate, _target(context.codegen())
         )
         status = _call_tile(context, builder, kernel, arguments)

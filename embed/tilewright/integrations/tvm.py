@@ -11,7 +11,7 @@ from tilewright.machine.target import Target
 from tilewright.runtime import dtypes
 from tilewright.support.errors import InputError
 
-from . import export, tvm_script
+from . import inlinable, tvm_script
 
 
 class Intrinsics(NamedTuple):
@@ -42,7 +42,7 @@ def _register(
     """The update of a whole product runs only once. So it overwrites C, and the init does nothing."""
     if target.portable:
         raise InputError("TVM inlines the tile, so the target cannot be portable")
-    update = export.strided_matmul(product, sizes, not is_whole, target, 2 if parallel else 1)
+    update = inlinable.strided_matmul(product, sizes, not is_whole, target, 2 if parallel else 1)
     if update.llvm_ir.count("\ndefine ") > 1:
         raise InputError(f"{update.tiles[0]} cannot be inlined, and TVM keeps no other function")
     names = Intrinsics(f"{update.symbol}_init", update.symbol, update.tiles)

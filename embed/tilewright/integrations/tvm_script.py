@@ -8,7 +8,7 @@ import tvm
 from tilewright.library import Element, Product
 from tilewright.machine.target import Target
 
-from .export import Inlinable
+from .inlinable import Inlinable
 
 
 class _Matrix(NamedTuple):

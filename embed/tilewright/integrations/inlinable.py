@@ -1,4 +1,4 @@
-"""The library as bitcode that another compiler links into its own modules."""
+"""Matmuls as LLVM IR that another compiler, such as Numba or TVM, links and inlines."""
 
 import functools
 import re
@@ -7,24 +7,19 @@ from typing import NamedTuple
 
 import llvmlite.binding as binding
 
-from tilewright.compiler import ir, permission, signatures
-from tilewright.compiler.linker import Linked, LinkState
-from tilewright.library import Product, library_for
+from tilewright.compiler import ir, permission
+from tilewright.compiler.linker import Linked
+from tilewright.library import Product
 from tilewright.machine.target import Target
 from tilewright.ops.dense.emitter import DONE, Emitter
 from tilewright.ops.operation import Operation
 from tilewright.support import llvm
-
-from . import iree_abi
 
 # The strides count bytes.
 _MATRIX = ("rows", "columns", "down", "across")
 _NO_UNROLLING, _NO_RUNTIME_UNROLLING = "llvm.loop.unroll.disable", "llvm.loop.unroll.runtime.disable"
 # IREE aborts if a function allows for shorter vectors than its target has.
 _VECTOR_LENGTHS = re.compile(r" vscale_range\(\d+,\d+\)")
-_FEATURES = re.compile(r'"target-features"="([^"]*)"')
-# Elsewhere a CPU's tuning counts among its features, so no one CPU inlines into all the others.
-_IGNORES_TUNING = ("x86_64",)
 
 
 class Inlinable(NamedTuple):
@@ -35,23 +30,6 @@ class Inlinable(NamedTuple):
     tiles: tuple[str, ...]
     # The most bytes of scratch memory that a call needs.
     scratch: int
-
-
-def for_iree(target: Target) -> bytes:
-    """Every tile of the target's architecture and ABI, behind IREE's entry points.
-
-    IREE passes its own target's `cpu_data` as a constant, and its optimiser drops the other tiles.
-    Of `target`'s features, only those that IREE has no bit for are built in.
-    """
-    library = library_for(target)
-    forms = {
-        iree_abi.PREFIX + operation: signatures.of_symbol(library, f"tw_{operation}")
-        for operation in iree_abi.OPERATIONS
-    }
-    with llvm.LOCK:
-        state = LinkState(iree_abi.adapters(forms, target, exported=True), target)
-        state.resolve(inline_tiles=False)
-        return bytes(_importable(_with_least_features(str(state.module), target), forms).as_bitcode())
 
 
 @functools.lru_cache(maxsize=256)
@@ -105,33 +83,10 @@ def strided_matmul(
     # The importer inlines every function, which machine code does not survive. Its programs have libc.
     text = llvm.without_cpu_attributes(permission.asking_through("syscall", text))
     with llvm.LOCK:
-        return Inlinable(symbol, str(_importable(text, [symbol])), linked.tiles, emitter.most_scratch)
+        return Inlinable(symbol, str(importable(text, [symbol])), linked.tiles, emitter.most_scratch)
 
 
-def _with_least_features(text: str, target: Target) -> str:
-    """A tile names the features that select it, so that the file compiles by itself, and no others.
-
-    IREE inlines a function only if its own target has all the features of that function and its CPU.
-    """
-    facts = target._facts
-    required = facts["abis"][target.abi]["features"]
-    baseline = {name for feature in required for name in (feature, *facts["implies"][feature])}
-    # WebAssembly selects nothing: its tiles need the baseline.
-    selecting = facts["cpu_data"] or required
-    if target.arch in _IGNORES_TUNING:
-        cpu, removed = f'"target-cpu"="{facts["default_cpu"]}" ', []
-    else:
-        # The tile gets the CPU of IREE's target, but not that target's list of what the CPU lacks.
-        cpu, removed = "", [f"-{name}" for name in selecting if name not in baseline]
-
-    def least(found: re.Match[str]) -> str:
-        added = (each for each in found[1].split(",") if each.removeprefix("+") in selecting)
-        return f'{cpu}"target-features"="{",".join([*removed, *added])}"'
-
-    return _FEATURES.sub(least, text)
-
-
-def _importable(text: str, exports: Collection[str]) -> binding.ModuleRef:
+def importable(text: str, exports: Collection[str]) -> binding.ModuleRef:
     """Functions that the importer may inline for its own CPU, and drop once it has."""
     module = llvm.parse(_VECTOR_LENGTHS.sub("", text))
     for name in exports:
