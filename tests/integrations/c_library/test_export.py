@@ -11,7 +11,7 @@ import tilewright as tw
 from availability import installed
 from compiled import command
 from tilewright.compiler import ir
-from tilewright.integrations.c_library import building, compiling, export
+from tilewright.integrations.c_library import compiling, export, workshop
 from tilewright.integrations.c_library.gemm_plans import Reach
 from tilewright.integrations.c_library.machines import Machines
 from tilewright.library import library_for
@@ -98,9 +98,9 @@ def test_the_plain_command_compiles_few_modules_and_has_the_variants_of_common_p
     monkeypatch.setattr(
         compiling, "objects", lambda units: sources.extend(unit.source for unit in units) or []
     )
-    monkeypatch.setattr(building.Workshop, "_zig", lambda *_: None)
+    monkeypatch.setattr(workshop.Workshop, "_zig", lambda *_: None)
     for kind in ("static", "shared"):
-        monkeypatch.setattr(building.Workshop, kind, lambda *_: b"")
+        monkeypatch.setattr(workshop.Workshop, kind, lambda *_: b"")
     assert command(capsys, "export", "--for", "c", "--arch", "x86_64", "-o", "out")[0] == 0
     assert len(sources) < 2400
     names = set(re.findall(r"@tw_code_(\w+)", "".join(sources)))

@@ -17,7 +17,7 @@ from exported import LIBRARY, run
 from products import lesser_cpus
 from tilewright.bench import c_library
 from tilewright.compiler import toolchain
-from tilewright.integrations.c_library import building
+from tilewright.integrations.c_library import workshop
 from tilewright.library import library_for
 from tilewright.machine.cores import core_of
 from tilewright.ops.dense.planning import DensePlanner
@@ -174,7 +174,7 @@ def test_a_portable_library_on_emulated_cpus(arch, tmp_path):
     compiler = [
         toolchain.program("the test"),
         "cc",
-        *building.zig_target(target),
+        *workshop.zig_target(target),
         *STRICT,
         f"-I{folder}/include",
     ]

@@ -6,7 +6,7 @@ import pytest
 
 from compiled import command
 from exported import LIBRARY
-from tilewright.integrations.c_library import building
+from tilewright.integrations.c_library import workshop
 from tilewright.ops.quantized.formats import formats
 
 NOT_GGMLS = next(name for name, each in formats(LIBRARY).items() if each.ggml is None)
@@ -27,10 +27,10 @@ NOT_GGMLS = next(name for name, each in formats(LIBRARY).items() if each.ggml is
     ],
 )
 def test_bad_input_is_refused_before_any_work(capsys, monkeypatch, words, complaint):
-    monkeypatch.delattr(building, "Workshop")
+    monkeypatch.delattr(workshop.Workshop, "__enter__")
     public = dict.fromkeys(("include/ggml.h", "include/ggml-alloc.h", "include/ggml-backend.h"), "")
-    building.write_files(Path("installed"), public)
-    building.write_files(Path("ggml"), public | {"src/ggml-backend-impl.h": ""})
+    workshop.write_files(Path("installed"), public)
+    workshop.write_files(Path("ggml"), public | {"src/ggml-backend-impl.h": ""})
     status, _, err = command(capsys, "export", "--for", "ggml", *words.split())
     assert status == 1 and complaint in err and err.count("\n") == 1
     assert sorted(map(str, Path().iterdir())) == ["ggml", "installed"]

@@ -15,6 +15,7 @@ from tilewright.support.errors import InputError
 from . import building
 from .machines import Machines
 from .selection import Selection
+from .workshop import Workshop, write_files
 
 _PURPOSE = "the C library"
 _LIBRARIES = ("lib/libtilewright.a", "lib/libtilewright.so")
@@ -32,7 +33,7 @@ def _version() -> str:
 
 def _libraries(machines: Machines, selection: Selection) -> list[bytes]:
     """The static and the shared one."""
-    with building.Workshop(machines.target, _PURPOSE) as workshop:
+    with Workshop(machines.target, _PURPOSE) as workshop:
         workshop.add(building.headers(machines.target))
         building.add_library(workshop, machines, selection)
         return [workshop.static(), workshop.shared("libtilewright.so", _EXPORTS)]
@@ -56,7 +57,7 @@ def _install(folder: Path, contents: Mapping[str, str | bytes]) -> None:
     is_new = not folder.exists()
     with tempfile.TemporaryDirectory(prefix=".tilewright-", dir=folder.parent if is_new else folder) as name:
         draft = Path(name, "draft")
-        building.write_files(draft, contents)
+        write_files(draft, contents)
         if is_new:
             draft.rename(folder)
             return

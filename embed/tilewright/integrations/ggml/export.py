@@ -10,6 +10,7 @@ from tilewright.integrations.c_library.gemm_plans import layer_sample
 from tilewright.integrations.c_library.initialisers import array, macros
 from tilewright.integrations.c_library.machines import Machines
 from tilewright.integrations.c_library.selection import Selection, named_formats
+from tilewright.integrations.c_library.workshop import Workshop
 from tilewright.library import library_for
 from tilewright.machine.target import Target
 from tilewright.support import files
@@ -57,7 +58,7 @@ def write(target: Target, folder: Path, formats: Sequence[str], variants: int, o
     outputs.check_place(output)
     toolchain.program(_PURPOSE)
     own = dict(building.packaged(importlib.resources.files(__package__) / "src"))
-    with building.Workshop(target, _PURPOSE) as workshop:
+    with Workshop(target, _PURPOSE) as workshop:
         workshop.add(building.headers(target) | source.headers | _tables(selection, source) | own)
         # First, since the kernels take far longer, and these are what may not fit.
         try:
