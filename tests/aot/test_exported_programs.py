@@ -13,7 +13,7 @@ from tilewright import Target
 from tilewright.aot import mlir
 from tilewright.aot.execute import Program
 
-iree = pytest.importorskip("tilewright.bench.iree")
+iree = pytest.importorskip("tilewright.bench.iree_peer")
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
@@ -164,7 +164,7 @@ def test_from_pytorch_through_onnx(capsys, layers, shape, stages, batches):
     status, _, err = command(capsys, "compile", "imported.mlir", "-o", "m.o")
     assert status == 1 and "torch-onnx-to-torch-backend-pipeline" in err
 
-    source = iree.lowered(Path("imported.mlir").read_text(), iree.FROM_ONNX)
+    source = iree.lowered(Path("imported.mlir").read_text(), "torch-onnx-to-torch-backend-pipeline")
     Path("m.mlir").write_text(source)
     assert stages_of(command(capsys, "explain", "m.mlir")[1].splitlines()) == stages
     theirs = compiled_by_iree(source)

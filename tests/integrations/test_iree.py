@@ -22,7 +22,7 @@ from tools.harness.compiling import compile_source
 from tools.harness.meaning import ModelledProgram
 
 compiler = pytest.importorskip("iree.compiler")
-from tilewright.bench import iree, mlir_text  # noqa: E402
+from tilewright.bench import iree, iree_peer, mlir_text  # noqa: E402
 
 EXAMPLES = ROOT / "examples"
 HOST = tw.Target.host()
@@ -53,7 +53,7 @@ def dumped(suffix):
 def compile_with_ours(source, target, bitcode, *flags):
     shutil.rmtree("dump", ignore_errors=True)
     dump = "--iree-hal-dump-executable-intermediates-to=dump"
-    return iree.compile_program(source, [*iree.with_bitcode(bitcode), dump, *flags], target)
+    return iree_peer.compile_program(source, [*iree.with_bitcode(bitcode), dump, *flags], target)
 
 
 def most_demanding(tiles):
@@ -82,7 +82,7 @@ def operands(product, m, n, k, batch=(), seed=1):
 
 
 def check_result(program, a, b, expected):
-    assert_same(iree.to_host(iree.load(program, "matmul", (a, b))(), expected.dtype), expected)
+    assert_same(iree_peer.to_host(iree_peer.load(program, "matmul", (a, b))(), expected.dtype), expected)
 
 
 def check_in_the_runtime(types, target, bitcode, *flags, sizes=(37, 46, 30)):
@@ -106,9 +106,9 @@ def test_the_example(capsys):
 
 @slow
 def test_iree_cannot_link_without_the_bitcode():
-    flags = [iree.DATA_TILING, "--iree-llvmcpu-link-ukernel-bitcode=false"]
+    flags = [iree_peer.DATA_TILING, "--iree-llvmcpu-link-ukernel-bitcode=false"]
     with pytest.raises(compiler.CompilerToolError, match="undefined symbol: iree_uk_mmt4d"):
-        iree.compile_program((EXAMPLES / "matmul.mlir").read_text(), flags)
+        iree_peer.compile_program((EXAMPLES / "matmul.mlir").read_text(), flags)
 
 
 @slow

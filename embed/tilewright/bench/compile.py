@@ -24,7 +24,7 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
-from . import iree
+from . import iree_peer
 from .contest import require_right
 from .summary import OURS
 
@@ -69,14 +69,17 @@ def commands(source: str, folder: Path, settings: Iterable[Sequence[str]]) -> li
         words = (*words, folder / "m.mlir", "-o", folder / "m.o")
         return functools.partial(subprocess.run, words, env=environment, check=True, capture_output=True)
 
-    theirs = (command(find_tool("iree-compile"), *iree.flags_for(Target.host()), *each) for each in settings)
+    theirs = (
+        command(find_tool("iree-compile"), *iree_peer.flags_for(Target.host()), *each) for each in settings
+    )
     return [command(sys.executable, "-m", "tilewright", "compile"), *theirs]
 
 
 def _compile_times(folder: Path) -> Iterator[list[object]]:
-    source, settings = example("f32"), [(*iree.flags_for(Target.host()), *each) for each in iree.SETTINGS]
+    source = example("f32")
+    settings = [(*iree_peer.flags_for(Target.host()), *each) for each in iree_peer.SETTINGS]
     ways: dict[str, list[Callable[[], object]]] = {
-        "the whole command": commands(source, folder, iree.SETTINGS),
+        "the whole command": commands(source, folder, iree_peer.SETTINGS),
         "in a running process": [
             lambda: Module(mlir.parse(source), Target.host(), Options()).link().object,
             *(functools.partial(_compile_with_iree, source, flags) for flags in settings),
@@ -106,14 +109,14 @@ def _our_call(program: Program, lhs: Array, rhs: Array, acc: Array) -> Callable[
 def _code_speeds(types: str, sizes: Sequence[int]) -> Iterator[list[object]]:
     source, random = example(types), np.random.default_rng(0)
     program = Program(mlir.parse(source)[0], Target.host())
-    theirs = [iree.compile_program(source, setting) for setting in iree.SETTINGS]
+    theirs = [iree_peer.compile_program(source, setting) for setting in iree_peer.SETTINGS]
     operand, result = _TYPES[types][2:]
     for size in sizes:
         lhs, rhs, acc = inputs = [
             random.integers(-8, 8, (size, size)).astype(dtype) for dtype in (operand, operand, result)
         ]
-        ours, static = _our_call(program, lhs, rhs, acc), iree.stock_matmul(lhs, rhs)
-        dynamic = [iree.load(compiled, _FUNCTION, inputs) for compiled in theirs]
+        ours, static = _our_call(program, lhs, rhs, acc), iree_peer.stock_matmul(lhs, rhs)
+        dynamic = [iree_peer.load(compiled, _FUNCTION, inputs) for compiled in theirs]
         expected = lhs.astype(np.float32) @ rhs.astype(np.float32) + acc
         require_right(np.array_equal(ours(), expected), OURS, f"{types} {size}")
         for found in (static().to_host() + acc, *(call().to_host() for call in dynamic)):

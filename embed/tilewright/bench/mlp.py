@@ -18,7 +18,7 @@ from tilewright.support.errors import InputError
 from tilewright.support.report import table
 from tilewright.support.timing import take_turns
 
-from . import compile, iree, options
+from . import compile, iree_peer, options
 from .contest import require_right
 from .summary import OURS
 
@@ -33,9 +33,9 @@ _OPTIMISED = "--iree-opt-level=O3"
 # IREE's other flags for data tiling and threads, and its caching allocator, gain nothing beyond noise.
 SETTINGS = {
     "plain": (_OPTIMISED,),
-    "data-tiled": (_OPTIMISED, iree.DATA_TILING),
-    "all ukernels": (_OPTIMISED, iree.DATA_TILING, "--iree-llvmcpu-enable-ukernels=all"),
-    "no ukernels": (_OPTIMISED, iree.DATA_TILING, "--iree-llvmcpu-enable-ukernels=none"),
+    "data-tiled": (_OPTIMISED, iree_peer.DATA_TILING),
+    "all ukernels": (_OPTIMISED, iree_peer.DATA_TILING, "--iree-llvmcpu-enable-ukernels=all"),
+    "no ukernels": (_OPTIMISED, iree_peer.DATA_TILING, "--iree-llvmcpu-enable-ukernels=none"),
 }
 
 
@@ -111,7 +111,7 @@ class Mlp:
             "}",
         ]
         lines.append("{-# dialect_resources: { builtin: { " + ", ".join(resources) + " } } #-}")
-        return iree.lowered("\n".join(lines))
+        return iree_peer.lowered("\n".join(lines))
 
 
 class _Compiled:
@@ -119,7 +119,7 @@ class _Compiled:
 
     def __init__(self, source: str, *settings: str) -> None:
         self.ours = Program(mlir.parse(source)[0], Target.host())
-        self.theirs = {name: iree.compile_program(source, SETTINGS[name]) for name in settings}
+        self.theirs = {name: iree_peer.compile_program(source, SETTINGS[name]) for name in settings}
 
 
 def _speeds(mlp: Mlp, arguments: argparse.Namespace) -> Iterator[list[object]]:
@@ -130,7 +130,7 @@ def _speeds(mlp: Mlp, arguments: argparse.Namespace) -> Iterator[list[object]]:
         builds = {"static": _Compiled(mlp.source(batch), *arguments.settings), "dynamic": dynamic}
         ours = {kind: build.ours.prepared([x], threads) for kind, build in builds.items()}
         theirs = {
-            f"{kind}, {name}": iree.load(program, _FUNCTION, [x], threads)
+            f"{kind}, {name}": iree_peer.load(program, _FUNCTION, [x], threads)
             for kind, build in builds.items()
             for name, program in build.theirs.items()
         }
@@ -138,7 +138,7 @@ def _speeds(mlp: Mlp, arguments: argparse.Namespace) -> Iterator[list[object]]:
         for name, call in (ours | theirs).items():
             found, contender = (call(), OURS) if name in ours else (call().to_host(), "IREE")
             require_right(np.allclose(found, expected, 1e-4, 1e-4), f"{contender} ({name})", f"batch {batch}")
-        bare = {name: iree.without_conversions(call) for name, call in theirs.items()}
+        bare = {name: iree_peer.without_conversions(call) for name, call in theirs.items()}
         seconds = take_turns(ours | bare, threaded=threads > 1)
         best = min(theirs, key=seconds.__getitem__)
         work = 2e-9 * batch * sum(weights.size for weights, _ in mlp.layers)
@@ -149,7 +149,7 @@ def _speeds(mlp: Mlp, arguments: argparse.Namespace) -> Iterator[list[object]]:
 def _compile_times(mlp: Mlp, arguments: argparse.Namespace) -> Iterator[list[object]]:
     for batch in (max(arguments.batches), _DYNAMIC):
         with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-            commands = compile.commands(mlp.source(batch), Path(folder), iree.SETTINGS)
+            commands = compile.commands(mlp.source(batch), Path(folder), iree_peer.SETTINGS)
             ours, *theirs = take_turns(dict(enumerate(commands))).values()
         yield [
             "dynamic" if batch == _DYNAMIC else "static",

@@ -125,13 +125,13 @@ def _xnnpack(work: Work) -> Iterator[Way]:
 
 
 def _iree(work: Work) -> Iterator[Way]:
-    from . import iree
+    from . import iree_peer
 
     case = work.case
     is_plain = case.batch == 1 and not (case.transposed or case.pitch or case.prepacked)
     is_quick = case.operations <= _IREE_MOST_OPERATIONS and work.b.size <= _IREE_MOST_WEIGHTS
     if is_plain and is_quick and work.a.dtype == work.b.dtype and work.a.dtype.kind != "u":
-        yield iree.stock_matmul(work.a, work.b, work.threads)
+        yield iree_peer.stock_matmul(work.a, work.b, work.threads)
 
 
 def _libxsmm(work: Work) -> Iterator[Way]:
