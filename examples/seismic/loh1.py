@@ -22,7 +22,7 @@ _LAYER, _HALF_SPACE = (2.6, 4, 2), (2.7, 6, 3.464)
 _LAYER_DEPTH, _SOURCE_DEPTH = 1, 2
 _MOMENT = 1  # GPa km³, which is 1e18 N m
 # Away from the source and the receiver the cells grow, until what the boundary reflects is weak and late.
-_GROWTH, _REACH = 1.3, 11
+_GROWTH, _REACH = 1.3, 16
 _SPACINGS = (0.05, 4)
 
 

@@ -215,7 +215,7 @@ def test_one_two_and_three_ranks_give_the_same_bits(tmp_path):
         finished = command(tmp_path / str(ranks), *SMALL, "--threads", 2, ranks=ranks, hide_mpi=not ranks)
         assert finished.returncode == 0, finished.stderr
         assert (
-            finished.stdout.count(f"1536 elements, 16 fused runs in float32, 127 steps, {ranks or 1} rank")
+            finished.stdout.count(f"3000 elements, 16 fused runs in float32, 127 steps, {ranks or 1} rank")
             == 1
         )
         results.append({path.name: path.read_text() for path in (tmp_path / str(ranks)).glob("*.txt")})
