@@ -14,6 +14,7 @@ from .points import moment_rate
 
 COMPONENTS = ("radial", "transverse", "vertical")
 _COLUMNS = ["time", *COMPONENTS]
+_HEADER = " ".join(_COLUMNS)
 _LARGEST_FILE = 8 << 20
 # From the published columns (up, radial, transverse) to ours, in m/s.
 _FROM_PUBLISHED = 1e5 * np.array([[0, 0, -1], [1, 0, 0], [0, 1, 0]])
@@ -22,7 +23,7 @@ _FROM_PUBLISHED = 1e5 * np.array([[0, 0, -1], [1, 0, 0], [0, 1, 0]])
 def write(path: Path, times: Array, trace: Array) -> None:
     """`trace` is [time, component]. Every digit is kept, so that equal files mean equal bits."""
     text = io.StringIO()
-    np.savetxt(text, np.column_stack([times, trace]), fmt="% .16e", header=" ".join(_COLUMNS))
+    np.savetxt(text, np.column_stack([times, trace]), fmt="% .16e", header=_HEADER)
     files.write_whole(path, text.getvalue())
 
 
@@ -59,6 +60,8 @@ def read_reference(path: Path, duration: float, deviation: float) -> Callable[[A
         raise ValueError(f"{path}: covers {given[0]:g} to {given[-1]:g} s, and the run 0 to {duration:g} s")
     if not values.any(axis=0).all():
         raise ValueError(f"{path}: a column holds only zeros, so no misfit is relative to it")
+    if not is_ours and not rows[0].any():
+        raise ValueError(f"{path}: starts at rest, as ours do; if it is one, put '# {_HEADER}' above it")
     if is_ours:
         return lambda times: np.column_stack([np.interp(times, given, column) for column in values.T])
     rate, impulses = moment_rate(deviation), np.gradient(given)[:, None] * values @ _FROM_PUBLISHED

@@ -186,6 +186,7 @@ def test_a_seismogram_is_read_as_it_was_written(tmp_path, resave):
         ("0 1 2 3\n1 nan 3 4\n", ":2: expected a time and three velocities"),
         ("0 1 2 3\n0 2 3 4\n", ":2: the time 0 is not later"),
         ("0 1 2 3\n0.5 2 3 4\n", ": covers 0 to 0.5 s, and the run 0 to 1 s"),
+        ("0 0 0 0\n1 2 3 4\n", ": starts at rest, as ours do; if it is one, put '# time radial"),
         ("0 1 0 3\n1 2 0 4\n", ": a column holds only zeros"),
     ],
 )
