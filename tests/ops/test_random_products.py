@@ -183,7 +183,7 @@ def test_a_few_kinds():
 
 @pytest.mark.slow
 def test_differential_products(fuzz):
-    fuzz("Python", lambda number: run_examples(number + 1, 12), seeded=2)
+    fuzz("Python", lambda number: run_examples(number + 1, 25))
 
 
 @pytest.mark.slow

@@ -156,7 +156,8 @@ def panels_of(library, b):
 def test_differential_formats(fuzz):
     # A library of all formats takes a minute more.
     names = list(FORMATS) if fuzzing.IS_THOROUGH else ["Q4_K", "Q5_0", "U4_F16"]
-    library = load(f"{OPTIONS} --formats {','.join(names)}") if fuzzing.IS_THOROUGH else load()
+    every = f"--cpu host --formats {','.join(names)} --activations s8,f32"
+    library = load(every) if fuzzing.IS_THOROUGH else load()
 
     def check(seed):
         random = np.random.default_rng(seed)
