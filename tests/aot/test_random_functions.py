@@ -257,17 +257,19 @@ def each_mix(every, mixes=MIXES):
     return pytest.mark.parametrize("mix", [pytest.param(mix, marks=next(marks)) for mix in mixes], ids=str)
 
 
-@each_mix(every=4)
+@each_mix(every=9)
 def test_compile_natively(capsys, mix):
     check_compile(capsys, mix, native_machine, 0)
 
 
-@each_mix(every=5)
+@each_mix(every=11)
 def test_compile_for_other_architectures(capsys, mix):
     check_compile(capsys, mix, emulated_machine, 0)
 
 
-@pytest.mark.parametrize("choose_machine", [native_machine, emulated_machine])
+@pytest.mark.parametrize(
+    "choose_machine", [native_machine, pytest.param(emulated_machine, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("static", ["N", "NK", "MN"])
 @pytest.mark.parametrize("op", ["matmul", pytest.param("batch_matmul", marks=pytest.mark.slow)])
 def test_compile_with_few_columns(capsys, op, static, choose_machine):
@@ -275,7 +277,7 @@ def test_compile_with_few_columns(capsys, op, static, choose_machine):
 
 
 # `run` makes the code that `compile` does, so a third of the mixes will do.
-@each_mix(every=4, mixes=MIXES[::3])
+@each_mix(every=8, mixes=MIXES[::3])
 def test_run(capsys, monkeypatch, mix):
     check_run(capsys, monkeypatch, mix, 0)
 

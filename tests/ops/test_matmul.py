@@ -37,7 +37,10 @@ def test_sizes_around_the_tile_at_guard_pages():
                 assert_same(out, reference(a, b))
 
 
-@pytest.mark.parametrize("types", host_products())
+@pytest.mark.parametrize(
+    "types",
+    [pytest.param(x, marks=[pytest.mark.slow] * bool(at % 3)) for at, x in enumerate(host_products())],
+)
 def test_every_type(types):
     a, b = operands(types, 37, 150, 301)
     assert_same(tw.matmul(a, b), reference(a, b))

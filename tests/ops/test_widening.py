@@ -50,7 +50,14 @@ def test_what_is_added_does_not_wrap_either(name):
 
 
 @pytest.mark.parametrize(
-    ("lhs", "rhs"), [((5, 40), (40, 21)), ((40,), (2, 40, 21)), ((2, 5, 40), (40,)), ((40,), (40,))]
+    ("lhs", "rhs"),
+    [
+        ((5, 40), (40, 21)),
+        *(
+            pytest.param(*shapes, marks=pytest.mark.slow)
+            for shapes in [((40,), (2, 40, 21)), ((2, 5, 40), (40,)), ((40,), (40,))]
+        ),
+    ],
 )
 def test_scaled_sums_do_not_wrap(lhs, rhs):
     a, b = operand(lhs, np.int16, 1), operand(rhs, np.int16, 2)

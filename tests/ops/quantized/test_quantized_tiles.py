@@ -103,8 +103,7 @@ def families_to_run():
         # Between them, these two have both kinds of activations and both widths of codes.
         ours = [each for each in choices if each.product.name in ("s8u4f32", "f32u8f32")]
         for family in ours if is_ours else [choices[turn % len(choices)]]:
-            marks = () if is_ours and family.product.name == "s8u4f32" else pytest.mark.slow
-            yield pytest.param(*family[1:], id=f"{family.name}-{way.replace(' ', '_')}", marks=marks)
+            yield pytest.param(*family[1:], id=f"{family.name}-{way.replace(' ', '_')}")
 
 
 def stored(b, bits):
@@ -126,6 +125,7 @@ def test_the_entry_point_selects_the_tiles_of_its_target(family):
     assert set(selected) == {tile.name for tile in family.tiles}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("target", "product", "tiles"), list(families_to_run()))
 def test_the_entry_point_takes_any_number_of_rows_and_long_sums(target, product, tiles):
     linked = calling(target, f=product_of(product.code | defined("TW_ACCUMULATE")))
