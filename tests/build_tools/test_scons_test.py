@@ -30,11 +30,6 @@ def run(tree, *words, **changes):
 def checked(built, tmp_path_factory):
     """A tree whose tiles have all passed, its cache, and what that run printed."""
     tree = Checkout(tmp_path_factory.mktemp("checked") / "tree", built)
-    # One shape of each kind shows as much as many, and test_tiles.py runs them all.
-    tree.replace("ukernels/x86_64/avx2.yaml", "[4x24x1, 5x16x1, 2x32x1, 1x32x1]", "[1x32x1]")
-    tree.write(
-        "ukernels/x86_64/dot.yaml", "{op: dot, arch: x86_64, isa: avx2, types: f32f32f32, tiles: 1x1x8}"
-    )
     cache = f"cache={tree.folder.parent / 'cache'}"
     return tree, cache, run(tree, cache)
 
