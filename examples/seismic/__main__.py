@@ -21,7 +21,7 @@ def _arguments(ranks: Ranks) -> argparse.Namespace:
     from . import convergence, earthquake
 
     cases = {"plane-wave": convergence, "loh1": earthquake}
-    choice = argparse.ArgumentParser("python -m examples.seismic", add_help=False, allow_abbrev=False)
+    choice = argparse.ArgumentParser("python -m examples.seismic", add_help=False)
     choice.add_argument("--case", choices=cases, default="plane-wave", help="each has options of its own")
     case = cases[choice.parse_known_args()[0].case]
     parser = argparse.ArgumentParser(
