@@ -39,3 +39,9 @@ def test_a_new_folder_brings_its_own_arguments_and_lines(pooling, capsys):
     with pytest.raises(SystemExit):
         main(["explain", "--help"])
     assert "pooling" in capsys.readouterr().out
+
+
+def test_only_a_core_with_an_entry_counts_as_measured(capsys):
+    for cpu, core in (("znver3", "znver3 (measured)"), ("x86-64", "generic (assumed)")):
+        assert main(["explain", "64x64x64", "--arch", "x86_64", "--cpu", cpu]) == 0
+        assert f"core: {core}," in capsys.readouterr().out

@@ -12,7 +12,7 @@ _GENERIC = "generic"
 
 class Core(NamedTuple):
     name: str
-    # "measured", or "guide".
+    # "measured", "guide" or "assumed".
     source: str
     # By the keys of arch/cores.yaml. Nested ones are joined by dots.
     values: Mapping[str, float]
@@ -35,7 +35,8 @@ def core_of(target: Target) -> Core:
         if core["stands_for"] and target.features >= {*core["stands_for"]}
     ]
     name = target.cpu if target.cpu in cores else [_GENERIC, *alike][-1]
-    return Core(name, cores[name]["source"], cores[name]["values"])
+    # The generic numbers were measured, but on another CPU.
+    return Core(name, "assumed" if name == _GENERIC else cores[name]["source"], cores[name]["values"])
 
 
 def host_core() -> Core:
