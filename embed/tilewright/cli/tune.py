@@ -54,10 +54,11 @@ def run(arguments: argparse.Namespace) -> None:
     is_stream = files.is_stream(path)
     if not is_stream:
         tuning.update(path, {}, {})
-    for regime, members in tqdm(search.by_regime(dense, core).items(), unit="regime", leave=False):
+    regimes = search.by_regime(dense, core)
+    for regime, members in tqdm(regimes.items(), unit="regime", leave=False, disable=None):
         blocks[regime], gain = search.blocks_for(regime, members, core, arguments.seconds)
         regime_rows.append([regime, len(members), *map(str, blocks[regime].values()), gain])
-    for case in (progress := tqdm([*dense, *quantized], unit="shape", leave=False)):
+    for case in (progress := tqdm([*dense, *quantized], unit="shape", leave=False, disable=None)):
         progress.set_description(f"{case.types} {case}")
         each: Search = (
             QuantizedSearch(Sizes(case.m, case.n, case.k), *quantized[case], core, arguments.seconds)

@@ -107,7 +107,9 @@ def test_tune_adds_to_the_file_that_later_calls_use(tmp_path, capsys):
     assert len(entries) == 2
     plan = plan_with_file(path, (20, 60, 64))
     assert plan.reason == "the tuning file says so"
-    assert plan.choice.kernel.tile.name in capsys.readouterr().out
+    out, err = capsys.readouterr()
+    assert plan.choice.kernel.tile.name in out
+    assert not err, "progress bars are for a terminal"
 
 
 @pytest.mark.slow
