@@ -4,7 +4,9 @@ MEMORY {
   RAM (rw) : ORIGIN = 0x20000000, LENGTH = 8K
 }
 
-ENTRY(reset)
+/* A debugger starts here. Zig's driver asks for `_start`, whatever ENTRY says. */
+_start = reset;
+ENTRY(_start)
 
 SECTIONS {
   .text : { KEEP(*(.vectors)) *(.text .text.*) } > FLASH
