@@ -1,8 +1,13 @@
 """Answers a question with a small language model, or measures it beside PyTorch."""
 
 import argparse
+import sys
+from importlib.util import find_spec
 from itertools import takewhile
 from pathlib import Path
+
+if __name__ == "__main__" and not all(map(find_spec, ("gguf", "torch", "transformers"))):
+    sys.exit('error: this needs gguf, torch and transformers: pip install ".[language-model]"')
 
 import torch
 from threadpoolctl import threadpool_limits

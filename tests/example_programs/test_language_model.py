@@ -77,3 +77,11 @@ def test_the_command_answers(pretrained):
     question = "What is the capital of France?"
     answer = subprocess.check_output([*command, question], cwd=ROOT, text=True)
     assert "Paris" in answer
+
+
+def test_without_its_packages_the_command_names_the_extra():
+    # Python leaves out all installed packages.
+    command = [sys.executable, "-S", "-E", "-m", "examples.language_model"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert result.stderr.count("\n") == 1 and '".[language-model]"' in result.stderr
