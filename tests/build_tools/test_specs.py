@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
 
 import jsonschema_rs
@@ -400,3 +401,15 @@ def test_a_conversion_may_take_several_lines(tmp_path):
     elements = Catalog([tmp_path]).elements
     converted = elements["u16"].convert(elements["s32"], "x")
     assert "\n" not in converted and converted.split() == ["TW_CAST(int32_t,", "x)"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("{\n// a comment\n}", "mmt4d.json:2: not JSON"), ("[]", "mmt4d.json:1: a schema is")]
+)
+def test_an_operations_faulty_schema_is_named(text, words, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "tools/schemas", tmp_path / "tools/schemas")
+    (tmp_path / "tools/schemas/ops/mmt4d.json").write_text(text)
+    assert "mmt4d" in documents.operations()
+    monkeypatch.setattr(documents, "ROOT", tmp_path)
+    with pytest.raises(BuildError, match=words):
+        documents.schema.__wrapped__("spec")

@@ -51,11 +51,10 @@ def follow(title, tree, types):
     printed = ""
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", tutorial(title), re.M | re.S):
         heading, *lines = block.splitlines()
-        if language in ("yaml", "py", "jinja", "jsonc", "mlir"):
-            name = heading.split()[1]
+        if language in ("yaml", "py", "jinja", "json", "mlir"):
+            name = heading.split()[1].strip('",')
             assert not (tree / name).exists(), f"{name} is not a new file"
-            # JSON has no comments.
-            tree.write(name, "\n".join(lines) if language == "jsonc" else block)
+            tree.write(name, block)
         elif language == "diff":
             tree.replace(heading.removeprefix("--- "), *(line[1:] for line in lines))
         elif language == "console":

@@ -123,6 +123,16 @@ def operations() -> list[str]:
     return sorted(path.stem for path in (ROOT / "tools/gen/ops").glob("[a-z]*.py"))
 
 
+def _json_object(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise SpecError(f"{shown(path)}:{getattr(error, 'lineno', 1)}: not JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise SpecError(f"{shown(path)}:1: a schema is an object, in braces")
+    return value
+
+
 @functools.cache
 def schema(name: str) -> Any:
     """With its references replaced by what they refer to, and with what the operations add to it."""
@@ -136,7 +146,7 @@ def schema(name: str) -> Any:
         return {key: inline(value) for key, value in (referred | part).items() if key != "$ref"}
 
     def load(path: Path) -> Any:
-        return inline(json.loads(path.read_bytes())) if path.exists() else {}
+        return inline(_json_object(path)) if path.exists() else {}
 
     whole = load(folder / f"{name}.json")
     for op in operations():
