@@ -14,7 +14,7 @@ from checkouts import ROOT
 from tilewright.machine import architectures, host, target
 from tilewright.machine.target import Target
 from tilewright.support.errors import InputError
-from tools.spec.cpus import describe
+from tools.spec import cpus, documents
 
 FACTS = {
     path.parent.name: yaml.safe_load(path.read_text()) for path in sorted((ROOT / "arch").glob("*/arch.yaml"))
@@ -24,7 +24,10 @@ FACTS = {
 def write_library(root, facts_by_name):
     for name, facts in facts_by_name.items():
         (root / name).mkdir()
-        (root / name / "target.json").write_text(json.dumps(describe(name, facts | {"cores": {}})))
+        (source := root / name / "arch.yaml").write_text(yaml.safe_dump(facts, sort_keys=False))
+        file = documents.read(source, "arch")
+        described = cpus.describe(name, cpus.with_defaults(file.value) | {"cores": {}}, file, [], [])
+        (root / name / "target.json").write_text(json.dumps(described))
     return root
 
 

@@ -16,8 +16,8 @@ from tilewright.runtime import arrays, dtypes, native
 from tilewright.runtime.native import Array, LazyDict, Struct
 from tilewright.stored_names import stored
 
-from . import window
 from .dense_family import DenseFamily
+from .window import check_filter, group_count, is_depthwise
 
 FORMAT_VERSION = 1
 _SIZES = "rows", "columns", "channels", "filters"
@@ -60,7 +60,7 @@ def _packed(w: Array, groups: int, input_dtype: np.dtype[Any]) -> Struct:
     """Its filter_panels. A depthwise filter is read as it is, and panels would be nearly all padding."""
     product = dtypes.product_for(input_dtype, w.dtype, library_for(Target.host()))
     members: dict[str, object] = {**dict(zip(_SIZES, w.shape, strict=True)), "groups": groups}
-    if window.is_depthwise(w.shape, groups):
+    if is_depthwise(w.shape, groups):
         return Struct.of("filter_panels", members | {"array": native.aligned_copy(w), "form": None})
     form = _form(product, _kernel_for(product, w.shape[2], w.shape[3] // groups))
     return Struct.of("filter_panels", members | {"array": panels_of(w, groups, form.kernel), "form": form})
@@ -119,7 +119,7 @@ def pack_filter(w: Any, groups: int = 1, *, input_dtype: DTypeLike | None = None
     It is packed for an `x` of `input_dtype`, by default that of `w`. The first call with an `x` of another
     type packs a second copy.
     """
-    array, groups = arrays.as_addressable("w", w), window.group_count(groups)
-    window.check_filter(array.shape, groups)
+    array, groups = arrays.as_addressable("w", w), group_count(groups)
+    check_filter(array.shape, groups)
     dtype = array.dtype if input_dtype is None else dtypes.named(input_dtype).newbyteorder("=")
     return PackedFilter(array, groups, dtype)
