@@ -7,7 +7,9 @@ from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
+
+from tilewright.runtime.native import aligned_copy
 
 from . import elastic, native
 from .basis import modes
@@ -16,14 +18,6 @@ from .mesh import Mesh
 ORDERS = range(2, 7)
 _COURANT = 0.5
 _NUMBERS_PER_CHUNK = 200_000  # of the state: about a millisecond's work, which hides a call from Python
-
-
-def _aligned(values: ArrayLike, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    memory = np.empty(prod(shape) * dtype.itemsize + 64, np.uint8)
-    array: NDArray[Any] = np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
-    array[...] = values
-    return array
 
 
 class Solver:
@@ -60,11 +54,12 @@ class Solver:
             "neighbour_flux": neighbour_flux,
             "taylor": np.zeros((order, 9)),
         }
-        self._arrays = {name: _aligned(values, values.shape, dtype) for name, values in reals.items()}
+        # Each starts on a cache line, so that no vector straddles two.
+        self._arrays = {name: aligned_copy(values, dtype) for name, values in reals.items()}
         self._arrays["neighbours"] = np.array(mesh.neighbours, np.int64, order="C")
         self._arrays["contacts"] = np.array(mesh.contacts, np.int64, order="C")
         self._scratch = [
-            {name: _aligned(0, tensor, dtype) for name in native.SCRATCH} for _ in range(threads)
+            {name: aligned_copy(np.zeros(tensor), dtype) for name in native.SCRATCH} for _ in range(threads)
         ]
         self._pointers = [
             [(self._arrays | scratch)[name].ctypes.data for name in native.POINTERS]
