@@ -7,7 +7,7 @@ from tilewright.et_soc1.chip import LINE, MINIONS, MINIONS_IN_A_SHIRE, SHIRES, c
 from tilewright.support.errors import InputError
 
 from .machine import INSTRUCTION_LIMIT, Machine
-from .start import Start
+from .start import A0, A1, A2, RA, SP, Start
 
 _HARTS_IN_A_SHIRE = 2 * MINIONS_IN_A_SHIRE
 _MOST_ARGUMENT_BYTES = 128
@@ -17,7 +17,6 @@ _FIRST_BUFFER = 0x80_0580_1000  # of the memory that the runtime hands out
 # A kernel cannot count on these two addresses.
 _ENVIRONMENT, _ARGUMENTS = 0x9000_0040, 0x80_0400_0040
 _ABI_VERSION, _MEGAHERTZ = (0, 1, 0), 650
-_RA, _SP, _A0, _A1, _A2 = 1, 2, 10, 11, 12
 
 
 def _stack(hart: int) -> range:
@@ -25,7 +24,7 @@ def _stack(hart: int) -> range:
 
 
 def _registers(hart: int) -> dict[int, int]:
-    return {_RA: 0, _SP: _stack(hart).stop - _FRAME, _A0: _ARGUMENTS, _A1: _ENVIRONMENT, _A2: 0}
+    return {RA: 0, SP: _stack(hart).stop - _FRAME, A0: _ARGUMENTS, A1: _ENVIRONMENT, A2: 0}
 
 
 def launch(

@@ -12,7 +12,7 @@ from .erratum import Erratum
 from .memory import Memory, Port, refuse_dirty
 from .ordering import WAIT_CACHE, WAIT_LOADS, WAIT_MULTIPLIES, WAIT_STORES
 from .report import Breach, Counts
-from .start import Start
+from .start import A0, A1, A2, Start
 from .tensor import TensorUnit
 from .vector import VectorUnit
 
@@ -34,7 +34,6 @@ _CSRS = {
 _FLOAT_STATE = 0x6000
 _FAILURE = 0x50BA_D000
 _RETURN_FROM_KERNEL = 8
-_A0, _A1, _A2 = 10, 11, 12
 
 
 def _csr_name(instruction: Instruction) -> str:
@@ -116,7 +115,7 @@ class Hart:
         self._counts.by_name[name] += len(group)
 
     def _return_to_firmware(self) -> None:
-        call, status, abort = map(self._x, (_A0, _A1, _A2))
+        call, status, abort = map(self._x, (A0, A1, A2))
         if call != _RETURN_FROM_KERNEL:
             raise Breach("unknown instruction", f"the model does not know system call {call}")
         if abort:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from tilewright.et_soc1.chip import MINIONS, STACK, STACKS_ADDRESS
 
+RA, SP, A0, A1, A2 = 1, 2, 10, 11, 12  # registers, by their names in the calling convention
+
 
 @dataclass(frozen=True)
 class Start:
