@@ -115,10 +115,7 @@ class CompiledFunction:
             self.out = value = elements["f32"]
         if chance(0.3):
             # The others promise more than the sums hold, and are refused.
-            can_wrap = value.kind == "integer" and 16 in (
-                function.elements["lhs"].bits,
-                function.elements["rhs"].bits,
-            )
+            can_wrap = any(function.elements[name].bits >= 16 for name in ("lhs", "rhs"))
             refused = ("f64",) if value.kind == "float" else ("f32", "f64") if can_wrap else ()
             stored = (elements["f32"] if value.bits == 16 else value).to
             self.out = elements[self.random.choice([name for name in stored if name not in refused])]
