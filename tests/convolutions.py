@@ -48,8 +48,7 @@ def reference(x, w, stride=(1, 1), padding=((0, 0), (0, 0)), dilation=(1, 1), gr
     x, w = np.pad(x.astype(exact), [(0, 0), *padding, (0, 0)], constant_values=padding_value), w.astype(exact)
     rows, columns = ((x.shape[1 + i] - (w.shape[i] - 1) * dilation[i] - 1) // stride[i] + 1 for i in (0, 1))
     sums = np.zeros((groups, len(x) * rows * columns, w.shape[3] // groups), exact)
-    # With no channels, a depthwise layer has no group to reshape by.
-    for row, column in np.ndindex(w.shape[:2]) if sums.size else ():
+    for row, column in np.ndindex(w.shape[:2]):
         seen = x[:, row * dilation[0] :: stride[0], column * dilation[1] :: stride[1]][:, :rows, :columns]
         tap = w[row, column].reshape(w.shape[2], groups, sums.shape[2])
         sums += seen.reshape(sums.shape[1], groups, w.shape[2]).swapaxes(0, 1) @ tap.swapaxes(0, 1)

@@ -233,7 +233,7 @@ class Writer:
         steps = {
             name: np.broadcast_to(each, 2) for name, each in (("stride", stride), ("dilation", dilation))
         }
-        array = convolutions.reference(x.array, hwcf, **steps, groups=max(groups, 1))
+        array = convolutions.reference(x.array, hwcf, **steps, groups=groups)
         if groups > 1 and w.array.ndim == 4:
             op, sizes = self.windows("conv_2d_nhwgc_gfhwc", x, taps, **steps)
             by_group = groups, filters // groups
@@ -264,7 +264,9 @@ class Writer:
 
 
 def _with_four_axes(filter):
-    return filter if filter.ndim == 4 else filter[:, :, None]
+    """A depthwise filter takes one channel at a time, if there are any."""
+    *taps, channels = filter.shape
+    return filter if filter.ndim == 4 else filter.reshape(*taps, min(channels, 1), channels)
 
 
 def _groups(rank, axis):
